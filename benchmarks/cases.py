@@ -1,7 +1,11 @@
-"""The models that are timed, on the data sets of the shared folder."""
+"""The models that are timed, on the data sets of the shared folder or on simulated ones."""
 
 import os
 import sys
+import tempfile
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,25 +13,57 @@ import pandas as pd
 
 import jaxcount as jc
 from benchmarks import timing
+from benchmarks.printing import loglik
+from benchmarks.synthetic import Model, Simulated
+
+Maker = Callable[[], pd.DataFrame]
+
+
+def shared_file(name: str) -> Path:
+    path = Path(os.environ.get("JAXCOUNT_SHARED", timing.ROOT.parent / "shared")) / "data" / name
+    if not path.is_file():
+        sys.exit(f"There is no {path}. Set JAXCOUNT_SHARED to the folder that holds data/{name}.")
+    return path
+
+
+@lru_cache(maxsize=2)
+def _made(maker: Maker) -> pd.DataFrame:
+    return maker()
+
+
+@cache
+def _scratch() -> tempfile.TemporaryDirectory:
+    """Removed when this process ends."""
+    return tempfile.TemporaryDirectory()
+
+
+@cache
+def _written(maker: Maker) -> Path:
+    path = Path(tempfile.mkdtemp(dir=_scratch().name)) / "data.csv"
+    _made(maker).to_csv(path, index=False)
+    return path
 
 
 class Case(NamedTuple):
-    file: str
+    # A file of the shared folder, or a function that makes the data.
+    source: str | Maker
     arguments: dict[str, Any]
     command: str = "fit"
 
+    @classmethod
+    def of(cls, model: Model, source: Maker, starts: int) -> "Case":
+        search = {"classes": model.classes, "starts": starts} if model.classes > 1 else {}
+        return cls(source, model.arguments | search)
+
     @property
     def path(self) -> Path:
-        path = Path(os.environ.get("JAXCOUNT_SHARED", timing.ROOT.parent / "shared")) / "data" / self.file
-        if not path.is_file():
-            sys.exit(f"There is no {path}. Set JAXCOUNT_SHARED to the folder that holds data/{self.file}.")
-        return path
+        return shared_file(self.source) if isinstance(self.source, str) else _written(self.source)
 
     def but(self, **arguments: Any) -> "Case":
         return self._replace(arguments=self.arguments | arguments)
 
     def read(self) -> pd.DataFrame:
-        return pd.read_csv(self.path)
+        return pd.read_csv(self.path) if isinstance(self.source, str) else _made(self.source)
 
     def run(self, data: pd.DataFrame) -> Any:
         if self.command == "enumerate":
@@ -37,12 +73,31 @@ class Case(NamedTuple):
         _ = fit.params
         return fit
 
-    def warm(self) -> timing.Timed:
+    def warm(self, seconds: float = timing.REPEAT_SECONDS) -> timing.Timed:
         data = self.read()
-        return timing.warm(self.run, data, timing.other_counts(data, self.arguments["formula"]))
+        return timing.warm(self.run, data, timing.other_counts(data, self.arguments["formula"]), seconds)
 
     def cold(self) -> timing.Process:
-        return timing.cold_command(self.command, self.path, self.arguments | {"progress": False})
+        with self._command_line() as words:
+            return timing.cold(words)
+
+    def cold_and_cached(self) -> tuple[timing.Process, timing.Process]:
+        with self._command_line() as words:
+            return timing.cold_and_cached(words)
+
+    def cold_python(self) -> timing.Process:
+        """A new process that reads the file and fits. Its result is that of `first_fit`."""
+        return timing.cold_call(first_fit, str(self.path.resolve()), self.arguments)
+
+    def _command_line(self) -> AbstractContextManager[list[Any]]:
+        return timing.command_line(self.command, self.path, self.arguments | {"progress": False})
+
+
+def first_fit(file: str, arguments: dict[str, Any]) -> tuple[str, int]:
+    """The log-likelihood as it is printed, and the nodes."""
+    case = Case(file, arguments)
+    fit = case.run(case.read())
+    return loglik(fit), fit.nodes
 
 
 def _classes(file: str, formula: str, classes: int, starts: int) -> Case:
@@ -58,13 +113,15 @@ _DRINKING = Case(
     {"formula": f"drinks {_DRINKING_TERMS}", "family": "poisson_lognormal", "hurdle": _DRINKING_TERMS},
 )
 _SMOKING_SLOPES = Case("smoking_5000.csv", {"formula": "cigs ~ day * self_eff + (day | id)"})
+_CONTINUOUS = Simulated(Model(terms="time", classes=5), 1000, continuous=True)
 
 CASES = {
     "rapi_5_classes": _classes("rapi.csv", "rapi ~ time", 5, 1000),
     "toronto_5_classes": _classes("toronto.csv", "offenses ~ age + I(age**2) + I(age**3)", 5, 1000),
     "smoking_5000_5_classes": _classes("smoking_5000.csv", "cigs ~ day", 5, 1000),
+    "continuous_5_classes": Case.of(_CONTINUOUS.model, _CONTINUOUS, 1000),
     "smoking_3_classes_intercepts": _SMOKING,
-    "smoking_5000_3_classes_intercepts": _SMOKING.but(starts=2000)._replace(file="smoking_5000.csv"),
+    "smoking_5000_3_classes_intercepts": _SMOKING.but(starts=2000)._replace(source="smoking_5000.csv"),
     "rapi_slopes": _RAPI.but(nodes=11),
     "rapi_slopes_laplace": _RAPI.but(nodes=1),
     "smoking_5000_slopes": _SMOKING_SLOPES.but(nodes=11),

@@ -15,7 +15,7 @@ from benchmarks.printing import duration, print_header, print_machine, print_row
 
 CONFIG = tomllib.loads((timing.ROOT / "configs" / "smoking_5000_simulate.toml").read_text())
 TOLERANCE = 1e-6
-TARGET_SECONDS = 5
+TARGET_SECONDS = 2
 
 
 def simulated(subjects: int) -> pd.DataFrame:

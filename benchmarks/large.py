@@ -1,14 +1,25 @@
 """Time and peak memory of the largest fits, and the recovery of four correlated effects."""
 
+import time
+
 import numpy as np
 import pandas as pd
 
 import jaxcount as jc
 from benchmarks import timing
 from benchmarks.cases import CASES
-from benchmarks.printing import duration, parser_with_names, print_header, print_machine, print_row, verdict
+from benchmarks.printing import (
+    duration,
+    loglik,
+    parser_with_names,
+    print_header,
+    print_machine,
+    print_row,
+    verdict,
+)
 
 LIMIT_GB = 2
+REPEAT_SECONDS = 3
 FITS = (
     "smoking_5000_3_classes_intercepts",
     "rapi_zinb",
@@ -37,15 +48,21 @@ DRINKING_TRUTH = {
 }
 
 
-def first_fit(name: str) -> tuple[str, int]:
-    fit = CASES[name].run(CASES[name].read())
-    return f"{fit.loglik:.2f}" + " (not converged)" * (not fit.converged), fit.nodes
+def first_and_warm(name: str) -> tuple[str, int, float, float, bool]:
+    """The log-likelihood, the nodes, the seconds spent after the first fit, and a warm fit's timing."""
+    case = CASES[name]
+    data = case.read()
+    fit = case.run(data)
+    began = time.perf_counter()
+    # The first fit has compiled the programs, and leaves no result that these could reuse.
+    warm = timing.median(lambda: case.run(data), REPEAT_SECONDS)
+    return loglik(fit), fit.nodes, time.perf_counter() - began, warm.seconds, warm.compiled
 
 
 def print_fit(name: str) -> None:
-    cold = timing.cold_call(first_fit, name)
-    met = verdict(f"{LIMIT_GB} GB", cold.peak_gb < LIMIT_GB)
-    print_row(f"`{name}`", *cold.result, duration(cold.seconds), f"{cold.peak_gb:.2f} GB", met)
+    seconds, (value, nodes, later, warm, compiled), peak = timing.cold_call(first_and_warm, name)
+    times = duration(warm, compiled), duration(seconds - later)
+    print_row(f"`{name}`", value, nodes, *times, f"{peak:.2f} GB", verdict(f"{LIMIT_GB} GB", peak < LIMIT_GB))
 
 
 def drinking_design(subjects: int) -> pd.DataFrame:
@@ -80,7 +97,7 @@ def main() -> None:
     names = parser_with_names(__doc__, everything).parse_args().names or everything
     print_machine()
     if fits := [name for name in FITS if name in names]:
-        print_header("Job", "Log-likelihood", "Nodes", "Cold", "Peak memory", "Limit")
+        print_header("Job", "Log-likelihood", "Nodes", "Warm", "Cold", "Peak memory", "Limit")
     for name in fits:
         print_fit(name)
     # Last, because it enlarges this process, and with it the peak memory of any later child.

@@ -1,10 +1,11 @@
-"""The peers: glmm in this process, and flexmix and glmmTMB through peer.R."""
+"""The peers: glmm in this process, and flexmix, glmmTMB and R's own regressions through peer.R."""
 
 import json
 import os
 import shutil
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,6 +13,9 @@ import numpy as np
 
 from benchmarks import timing
 from benchmarks.cases import Case
+
+R_FAMILIES = {"poisson": "poisson", "bernoulli": "binomial", "gaussian": "gaussian"}
+_GLMM_FAMILIES = R_FAMILIES | {"nbinom2": "negativebinomial"}
 
 
 class Fits(NamedTuple):
@@ -21,31 +25,57 @@ class Fits(NamedTuple):
     loglik: np.ndarray
 
     @property
+    def median(self) -> float:
+        return float(np.median(self.seconds))
+
+    @property
     def best(self) -> float:
         return float(np.fmax.reduce(self.loglik))
 
 
-def glmm(case: Case, **settings: Any) -> timing.Timed:
+def require_glmm() -> None:
+    if not find_spec("glmm"):
+        sys.exit("The package glmm is missing. Install it with: pip install -e '.[peers]'")
+
+
+def glmm(case: Case, seconds: float = timing.REPEAT_SECONDS) -> Fits:
+    """Without its default refits and degrees of freedom, whose time would flatter us."""
     import glmm
 
-    data, formula = case.read(), case.arguments["formula"]
-    family = {"poisson": "poisson", "nbinom2": "negativebinomial"}[case.arguments.get("family", "poisson")]
+    data, (formula, family) = case.read(), _formula_and_family(case)
+    settings = {"family": _GLMM_FAMILIES[family], "anova_test": "Wald"}
+    if family == "gaussian":
+        settings |= {"reml": False, "satterthwaite": False}
+    if "| row" in formula:
+        data = data.assign(row=np.arange(len(data)))
 
     def fit(rows: Any) -> float:
-        return glmm.fit(rows, formula, family=family, nagq=case.arguments["nodes"], **settings).loglik
+        return glmm.fit(rows, formula, nagq=case.arguments.get("nodes", 1), **settings).loglik
 
     fit(data[data["id"].isin(data["id"].unique()[:40])])
-    return timing.median(lambda: fit(data))
+    times, logliks, _ = zip(*timing.repeats(lambda: fit(data), seconds), strict=True)
+    return Fits(np.array(times), np.array(logliks))
 
 
-def flexmix(case: Case, seconds: float) -> Fits:
-    """Random starts, one after another, until `seconds` have passed."""
-    job = {"formula": f"{case.arguments['formula']} | id", "classes": case.arguments["classes"]}
-    return _fits(_command("flexmix", case, **job, warm=True, seconds=seconds, fits=1000))
+def flexmix(case: Case, seconds: float, effects: str = "") -> Fits:
+    """Random starts, one after another, until `seconds` have passed. `effects` are for Gaussian models."""
+    formula, family = _formula_and_family(case)
+    formula = formula.removesuffix(f" + ({effects} | id)")
+    if family == "bernoulli":
+        formula = "cbind({0}, 1 - {0}) ~{1}".format(*formula.split("~"))
+    job = {"formula": f"{formula} | id", "family": R_FAMILIES[family], "classes": case.arguments["classes"]}
+    return _fits(_command("flexmix", case, **job, effects=effects, warm=True, seconds=seconds, fits=1000))
 
 
-def glmmtmb(case: Case) -> Fits:
-    return _fits(_glmmtmb_command(case, warm=True, seconds=timing.REPEAT_SECONDS, fits=timing.MOST_REPEATS))
+def regression(case: Case, seconds: float) -> Fits:
+    """R's `lm` or `glm`."""
+    formula, family = _formula_and_family(case)
+    job = {"formula": formula, "family": R_FAMILIES[family]}
+    return _fits(_command("stats", case, **job, warm=True, seconds=seconds, fits=timing.MOST_REPEATS))
+
+
+def glmmtmb(case: Case, seconds: float = timing.REPEAT_SECONDS) -> Fits:
+    return _fits(_glmmtmb_command(case, warm=True, seconds=seconds, fits=timing.MOST_REPEATS))
 
 
 def glmmtmb_cold(case: Case) -> Fits:
@@ -58,12 +88,16 @@ def r_versions() -> str:
     return subprocess.check_output([_rscript(), "-e", code], text=True)
 
 
+def _formula_and_family(case: Case) -> tuple[str, str]:
+    formula, family = case.arguments["formula"], case.arguments.get("family", "poisson")
+    return (f"{formula} + (1 | row)", "poisson") if family == "poisson_lognormal" else (formula, family)
+
+
 def _glmmtmb_command(case: Case, **limits: Any) -> list[str]:
-    formula, family, hurdle = (case.arguments.get(key) for key in ("formula", "family", "hurdle"))
-    if family == "poisson_lognormal":
-        formula, family = f"{formula} + (1 | row)", "poisson"
-    family = f"truncated_{family}" if hurdle else family
-    return _command("glmmTMB", case, formula=formula, family=family, zero=hurdle or "~ 0", **limits)
+    (formula, family), hurdle = _formula_and_family(case), case.arguments.get("hurdle")
+    family = f"truncated_{family}" if hurdle else R_FAMILIES.get(family, family)
+    zero = hurdle or case.arguments.get("zero_inflated", "~ 0")
+    return _command("glmmTMB", case, formula=formula, family=family, zero=zero, **limits)
 
 
 def _command(package: str, case: Case, **job: Any) -> list[str]:

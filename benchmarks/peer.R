@@ -7,8 +7,15 @@ data$row <- factor(seq_len(nrow(data)))
 
 fit <- switch(job$package,
   flexmix = function(data) {
-    flexmix(as.formula(job$formula), data = data, k = job$classes, model = FLXMRglm(family = "poisson"),
+    model <- if (job$effects == "") FLXMRglm(family = job$family) else FLXMRlmm(random = reformulate(job$effects))
+    flexmix(as.formula(job$formula), data = data, k = job$classes, model = model,
             control = list(minprior = 0, tolerance = 1e-8, iter.max = 1000))
+  },
+  stats = function(data) {
+    formula <- as.formula(job$formula)
+    result <- if (job$family == "gaussian") lm(formula, data) else glm(formula, job$family, data)
+    vcov(result)
+    result
   },
   glmmTMB = function(data) {
     glmmTMB(as.formula(job$formula), data = data, family = get(job$family), ziformula = as.formula(job$zero))

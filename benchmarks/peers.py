@@ -1,9 +1,7 @@
 """jaxcount and its peers side by side, warm and cold."""
 
-import sys
 from collections.abc import Callable
 from functools import cache
-from importlib.util import find_spec
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +11,7 @@ from benchmarks.cases import CASES
 from benchmarks.printing import (
     duration,
     figure,
+    loglik,
     parser_with_names,
     positive,
     print_header,
@@ -23,6 +22,7 @@ from benchmarks.printing import (
 
 # Ten times the margin of our own replications: flexmix's relative tolerance stops it a little short.
 PEER_MARGIN = 0.1
+PROCESSES = 3
 
 
 class Comparison(NamedTuple):
@@ -34,6 +34,13 @@ class Comparison(NamedTuple):
     basis: str
 
 
+class WholeProcesses(NamedTuple):
+    empty: float
+    filled: float
+    peer_seconds: float
+    peer_loglik: float
+
+
 @cache
 def warm(name: str) -> timing.Timed:
     return CASES[name].warm()
@@ -41,7 +48,20 @@ def warm(name: str) -> timing.Timed:
 
 @cache
 def cold(name: str) -> float:
+    if name in {job.name for job in JOBS if job.compare is glmmtmb_cold}:
+        return whole_processes(name).empty
     return CASES[name].cold().seconds
+
+
+@cache
+def whole_processes(name: str) -> WholeProcesses:
+    """Medians. The tools take turns, so that a slow spell of the machine falls on both."""
+    rounds = []
+    for _ in range(PROCESSES):
+        empty, filled = CASES[name].cold_and_cached()
+        theirs = other_tools.glmmtmb_cold(CASES[name])
+        rounds.append((empty.seconds, filled.seconds, theirs.median, theirs.best))
+    return WholeProcesses(*np.median(rounds, axis=0))
 
 
 @cache
@@ -78,30 +98,27 @@ def starts_cold(name: str, budget: float) -> Comparison:
 
 
 def glmm(name: str, budget: float) -> Comparison:
-    """By default glmm also refits a Poisson model without each term, which would flatter us."""
-    seconds, loglik, _ = other_tools.glmm(CASES[name], anova_test="Wald")
-    nodes = CASES[name].arguments["nodes"]
+    theirs, nodes = other_tools.glmm(CASES[name]), CASES[name].arguments["nodes"]
     basis = f"Warm; both with {'Laplace' if nodes == 1 else f'{nodes} nodes'}"
-    return Comparison("glmm", loglik, seconds, seconds / warm(name).seconds, basis)
-
-
-def glmm_default(name: str, budget: float) -> Comparison:
-    seconds, loglik, _ = other_tools.glmm(CASES[name])
-    basis = "Warm; glmm's default call, which adds a likelihood-ratio test of each term"
-    return Comparison("glmm", loglik, seconds, seconds / warm(name).seconds, basis)
+    return Comparison("glmm", theirs.best, theirs.median, theirs.median / warm(name).seconds, basis)
 
 
 def glmmtmb(name: str, budget: float) -> Comparison:
     theirs = other_tools.glmmtmb(CASES[name])
-    seconds = float(np.median(theirs.seconds))
     basis = f"Warm; {warm(name).result.nodes} nodes against Laplace"
-    return Comparison("glmmTMB", theirs.best, seconds, seconds / warm(name).seconds, basis)
+    return Comparison("glmmTMB", theirs.best, theirs.median, theirs.median / warm(name).seconds, basis)
 
 
 def glmmtmb_cold(name: str, budget: float) -> Comparison:
-    theirs = other_tools.glmmtmb_cold(CASES[name])
-    seconds = theirs.seconds[0]
-    return Comparison("glmmTMB", theirs.best, seconds, seconds / cold(name), "Cold; a whole Rscript process")
+    empty, _, seconds, best = whole_processes(name)
+    basis = f"Cold; a whole Rscript process; medians of {PROCESSES}"
+    return Comparison("glmmTMB", best, seconds, seconds / empty, basis)
+
+
+def glmmtmb_cached(name: str, budget: float) -> Comparison:
+    _, filled, seconds, best = whole_processes(name)
+    basis = f"A new process with a filled cache, {duration(filled)}; the same baseline"
+    return Comparison("glmmTMB", best, seconds, seconds / filled, basis)
 
 
 def bootstrap(name: str, budget: float) -> Comparison:
@@ -133,20 +150,21 @@ class Job(NamedTuple):
 
 
 JOBS = (
-    Job("poisson", "rapi_5_classes", hits, 300),
-    Job("poisson", "toronto_5_classes", hits, 300),
-    Job("poisson", "smoking_5000_5_classes", hits, 300),
+    Job("poisson", "rapi_5_classes", hits, 1000),
+    Job("poisson", "toronto_5_classes", hits, 1000),
+    Job("poisson", "smoking_5000_5_classes", hits, 1000),
+    Job("poisson", "continuous_5_classes", hits, 100),
     Job("poisson", "smoking_3_classes_intercepts", starts, 100),
     Job("poisson", "smoking_3_classes_intercepts", starts_cold, 10),
     Job("poisson", "rapi_slopes", glmm, 10),
     Job("poisson", "smoking_5000_slopes", glmm, 10),
     Job("poisson", "rapi_slopes_laplace", glmm, 2),
-    Job("poisson", "rapi_slopes_laplace", glmm_default, 2),
     Job("poisson", "smoking_5000_slopes_laplace", glmm, 2),
     Job("families", "rapi_nbinom2", glmm, 8),
     Job("families", "rapi_nbinom2_laplace", glmm, 2),
     Job("families", "rapi_hurdle_nbinom2", glmmtmb, 20),
-    Job("families", "rapi_hurdle_nbinom2", glmmtmb_cold, 1),
+    Job("families", "rapi_hurdle_nbinom2", glmmtmb_cold, 1.5),
+    Job("families", "rapi_hurdle_nbinom2", glmmtmb_cached, 3),
     Job("families", "atkins_model2", glmmtmb, 5),
     Job("families", "drinking_hurdle", glmmtmb, 5),
     Job("classes", "bootstrap_test", bootstrap, 300),
@@ -154,20 +172,20 @@ JOBS = (
 )
 
 
-def print_job(job: Job, budget: float) -> None:
+def print_job(job: Job, budget: float, every_cold: bool) -> None:
     seconds, result, compiled = warm(job.name)
     fit = result.fits[-1] if CASES[job.name].command == "enumerate" else result
     theirs = job.compare(job.name, budget)
     print_row(
         f"`{job.name}`",
         theirs.peer,
-        f"{fit.loglik:.2f}" + " (not converged)" * (not fit.converged),
+        loglik(fit),
         f"{theirs.peer_loglik:.2f}",
         duration(seconds, compiled),
-        duration(cold(job.name)),
+        duration(cold(job.name)) if every_cold or job.compare in (starts_cold, glmmtmb_cold) else "",
         duration(theirs.peer_seconds),
         f"{figure(theirs.ratio)}x",
-        verdict(f"{job.target}x", theirs.ratio >= job.target),
+        verdict(f"{job.target:,}x", theirs.ratio >= job.target),
         theirs.basis,
     )
 
@@ -177,19 +195,20 @@ def main() -> None:
     parser.add_argument(
         "--budget", type=positive, default=60, help="seconds for a sample of flexmix's starts"
     )
+    parser.add_argument("--skip-cold", action="store_true", help="skip the cold times that no target needs")
     options = parser.parse_args()
     jobs = [job for job in JOBS if not options.names or {job.group, job.name} & set(options.names)]
     kinds = {job.compare for job in jobs}
-    if glmm in kinds and not find_spec("glmm"):
-        sys.exit("The package glmm is missing. Install it with: pip install -e '.[peers]'")
+    if glmm in kinds:
+        other_tools.require_glmm()
     print_machine("glmm")
-    if kinds - {glmm, glmm_default, covariates}:
+    if kinds - {glmm, covariates}:
         print(f"{other_tools.r_versions()}.")
     print_header(
         "Job", "Peer", "Log-likelihood", "Peer's", "Warm", "Cold", "Peer's time", "Ratio", "Target", "Basis"
     )
     for job in jobs:
-        print_job(job, options.budget)
+        print_job(job, options.budget, not options.skip_cold)
 
 
 if __name__ == "__main__":

@@ -9,6 +9,8 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+from benchmarks.timing import cores
+
 
 def parser_with_names(description: str | None, names: Collection[str]) -> argparse.ArgumentParser:
     def known(name: str) -> str:
@@ -30,12 +32,11 @@ def positive(text: str) -> int:
 def print_machine(*packages: str) -> None:
     cpuinfo = Path("/proc/cpuinfo")
     named = re.search(r"model name\s*: (.+)", cpuinfo.read_text()) if cpuinfo.exists() else None
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / 1e9
     names = ("jaxcount", "jax", "jaxlib", "numpy", "pandas", *packages)
     versions = [f"{name} {found.version}" for name in names for found in _installed(name)]
     print(
-        f"{named[1] if named else platform.machine()}, {cores} cores, {memory:.0f} GB, {platform.system()}."
+        f"{named[1] if named else platform.machine()}, {cores()} cores, {memory:.0f} GB, {platform.system()}."
     )
     print(f"Python {platform.python_version()}, {', '.join(versions)}.", flush=True)
 
@@ -61,6 +62,10 @@ def figure(value: float) -> str:
 
 def duration(seconds: float, compiled: bool = False) -> str:
     return f"{figure(seconds)} s" + " (compiled)" * compiled
+
+
+def loglik(fit: Any) -> str:
+    return f"{fit.loglik:.2f}" + " (not converged)" * (not fit.converged)
 
 
 def verdict(target: str, met: bool) -> str:

@@ -14,20 +14,12 @@ from benchmarks.printing import (
     print_row,
     proportion,
 )
+from benchmarks.synthetic import DISPERSIONS
 
 FORMULA = "y ~ time + treated + (1 | id)"
 SUBJECTS, WAVES = 300, 6
 
 Truth = dict[str, dict[str, float]]
-
-DISPERSIONS: dict[str, dict[str, float]] = {
-    "poisson": {},
-    "nbinom2": {"size": 3.0},
-    "nbinom1": {"phi": 1.0},
-    "poisson_lognormal": {"sd(row)": 0.5},
-    "gaussian": {"sd(residual)": 1.0},
-    "bernoulli": {},
-}
 
 
 class Model(NamedTuple):

@@ -8,7 +8,8 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -36,44 +37,67 @@ class Process(NamedTuple):
     peak_gb: float
 
 
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def once(call: Callable[[], Any]) -> Timed:
-    began = time.perf_counter()
-    result = call()
-    return Timed(time.perf_counter() - began, result)
-
-
-def median(call: Callable[[], Any]) -> Timed:
-    """Of a few calls, or of fewer if they are slow."""
-    times: list[float] = []
-    while len(times) < MOST_REPEATS and sum(times) < REPEAT_SECONDS:
-        last = once(call)
-        times.append(last.seconds)
-    return Timed(statistics.median(times), last.result)
-
-
-def repeated(call: Callable[[], Any]) -> Timed:
-    """The median, and whether JAX compiled anything meanwhile."""
     events = _compile_events()
-    events.clear()
-    return median(call)._replace(compiled=bool(events))
+    before, began = len(events), time.perf_counter()
+    result = call()
+    return Timed(time.perf_counter() - began, result, len(events) > before)
 
 
-def warm(call: Callable[[Any], Any], data: Any, other: Any) -> Timed:
+def repeats(call: Callable[[], Any], seconds: float = REPEAT_SECONDS) -> Iterator[Timed]:
+    """A few calls, or as many as begin within `seconds`."""
+    for _ in range(MOST_REPEATS):
+        yield (last := once(call))
+        seconds -= last.seconds
+        if seconds <= 0:
+            return
+
+
+def median(call: Callable[[], Any], seconds: float = REPEAT_SECONDS) -> Timed:
+    times, compiled = [], False
+    for last in repeats(call, seconds):
+        times.append(last.seconds)
+        compiled |= last.compiled
+    return Timed(statistics.median(times), last.result, compiled)
+
+
+def warm(call: Callable[[Any], Any], data: Any, other: Any, seconds: float = REPEAT_SECONDS) -> Timed:
+    """If `data` needs a program that `other` did not, the result says so, and the calls are timed again."""
     call(other)
-    return repeated(lambda: call(data))
+    timed = median(lambda: call(data), seconds)
+    return median(lambda: call(data), seconds)._replace(compiled=True) if timed.compiled else timed
 
 
 def other_counts(data: pd.DataFrame, formula: str) -> pd.DataFrame:
-    """Each positive count plus one: other estimates, but the same zeros and ties, which set array shapes."""
+    """Each positive count plus one: other estimates, but the same zeros and ties, which set array shapes.
+
+    A binary outcome is flipped.
+    """
     outcome = formula.partition("~")[0].strip()
-    return data.assign(**{outcome: data[outcome] + (data[outcome] > 0)})
+    values = data[outcome]
+    return data.assign(**{outcome: 1 - values if values.isin((0, 1)).all() else values + (values > 0)})
 
 
 def cold(command: Sequence[Any]) -> Process:
     """A whole new process with an empty compile cache; its result is what it prints."""
+    with tempfile.TemporaryDirectory() as empty:
+        return _process(command, empty)
+
+
+def cold_and_cached(command: Sequence[Any]) -> tuple[Process, Process]:
+    """A cold process, and a second one with the cache that the first filled."""
+    with tempfile.TemporaryDirectory() as folder:
+        return _process(command, folder), _process(command, folder)
+
+
+def _process(command: Sequence[Any], cache_folder: str) -> Process:
     _compile_bytecode()
-    with tempfile.TemporaryDirectory() as empty, tempfile.TemporaryFile("w+") as printed:
-        environment = os.environ | {"JAXCOUNT_CACHE": empty}
+    with tempfile.TemporaryFile("w+") as printed:
+        environment = os.environ | {"JAXCOUNT_CACHE": cache_folder}
         environment.pop("JAX_COMPILATION_CACHE_DIR", None)
         began = time.perf_counter()
         with subprocess.Popen([str(word) for word in command], stdout=printed, env=environment) as child:
@@ -86,13 +110,14 @@ def cold(command: Sequence[Any]) -> Process:
         return Process(seconds, printed.read(), usage.ru_maxrss * unit / 1e9)
 
 
-def cold_command(command: str, data: Path, arguments: dict[str, Any]) -> Process:
-    """`jaxcount fit` or `jaxcount enumerate`, which only print when they have no --out."""
+@contextmanager
+def command_line(command: str, data: Path, arguments: dict[str, Any]) -> Iterator[list[Any]]:
+    """The words of `jaxcount fit` or `jaxcount enumerate`, which only print when they have no --out."""
     with tempfile.TemporaryDirectory() as folder:
         config = Path(folder) / "model.toml"
         entries = {"data": str(data.resolve()), **arguments}
         config.write_text("".join(f"{key} = {json.dumps(value)}\n" for key, value in entries.items()))
-        return cold([sys.executable, "-m", "jaxcount", command, config])
+        yield [sys.executable, "-m", "jaxcount", command, config]
 
 
 def cold_call(function: Callable, *arguments: Any) -> Process:
