@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.linalg import solve_triangular
 
 from jaxcount.errors import InputError
 from jaxcount.model.design import Coding, learn_design, outcome_values
@@ -195,6 +196,15 @@ def test_the_unit_and_origin_of_time_do_not_look_like_collinearity(origin, unit,
     learn(f"h * ({powers}) + ({powers} | id)", frame)
     with refused("collinear"):
         learn(f"{powers} + I((t - {origin})^2 / 3)", frame)
+
+
+@pytest.mark.parametrize("origin, unit", [(0, 1), (30, 1), (2000, 1), (0, 1e-85), (0, 1e80)])
+def test_the_triangular_factor_makes_a_design_orthonormal(origin, unit):
+    frame = pd.concat([DATA] * 20).assign(t=lambda rows: (rows["t"] + origin) * unit)
+    design = learn("t + I(t**2) + g", frame)[1]
+    assert_array_equal(design.fixed_factor, np.triu(design.fixed_factor))
+    orthonormal = solve_triangular(design.fixed_factor, design.fixed.T, trans="T")
+    assert_allclose(orthonormal @ orthonormal.T, np.eye(5), atol=1e-8)
 
 
 def test_oversized_designs_are_refused_quickly():

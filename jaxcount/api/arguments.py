@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from jaxcount.api.prepare import Prepared, Request
@@ -14,17 +15,17 @@ SEARCH = ("nodes", "starts", "finalists", "initial_iterations")
 
 def arguments_to_json(prepared: Prepared, plan: Plan) -> Json:
     """The columns are listed because a fit of an enumeration lacks the rows that any other model lacks."""
-    request, model, frame = prepared.request, prepared.model, prepared.rows.frame
+    request, model, used = prepared.request, prepared.model, prepared.rows.columns
     distal = model.parts["distal"].distinct[0].formula.outcome_column if "distal" in model.parts else None
-    optional = [name for name in frame if name == distal or frame[name].hasnans]
+    optional = [name for name, values in used.items() if name == distal or pd.isna(values).any()]
     columns = {
-        "complete": [name for name in frame if name not in optional],
-        "numeric": [name for name in frame if frame[name].dtype == float],
+        "complete": [name for name in used if name not in optional],
+        "numeric": [name for name, values in used.items() if isinstance(values, np.ndarray)],
         "optional": optional,
     }
     return {
-        "missing": list(map(str, pd.Series(request.missing, dtype=object))),
-        "real": list(map(float, pd.Series(request.real, dtype=object))),
+        "missing": list(map(str, np.asarray(request.missing, object).ravel())),
+        "real": list(map(float, np.asarray(request.real, object).ravel())),
         "columns": columns,
         **{name: getattr(plan, name) for name in SEARCH},
     }

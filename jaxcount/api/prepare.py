@@ -208,7 +208,7 @@ def _person_frame(rows: Rows, columns: Sequence[str]) -> pd.DataFrame:
     """One row for each person, of columns that do not vary within one."""
     for column in columns:
         person_values(rows, column)
-    return rows.frame.iloc[np.unique(rows.person, return_index=True)[1]]
+    return rows.frame.iloc[rows.first_rows]
 
 
 def _weights(request: Request, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
@@ -257,7 +257,7 @@ def distal_outcome(
     """One value for each person, NaN where it is missing; and the name of its family."""
     columns = [name for name in formula.columns if name not in formula.predictor_columns]
     persons = pd.DataFrame({name: person_values(rows, name) for name in columns})
-    persons.index = rows.frame.index[np.unique(rows.person, return_index=True)[1]]
+    persons.index = rows.frame.index[rows.first_rows]
     known = persons.notna().all(axis=1).to_numpy()
     levels = persons.loc[known, columns[0]].nunique()
     if levels < 2:

@@ -28,8 +28,7 @@ def make_fit(
     prepared: Prepared, solution: Solution, plan: Plan, se: str, bic_n: str, reference: int | None
 ) -> Fit:
     sample, frequencies, summit = prepared.sample, prepared.frequencies, solution.summit
-    classification = classes.classification_table(summit.point.posterior, sample.weights)
-    largest = int(classification["share"].to_numpy().round(6).argmax())
+    largest = int(classes.class_shares(summit.point.posterior, sample.weights).round(6).argmax())
     score_weights = prepared.score_weights if se == "sandwich" else None
     estimates = make_estimates(
         solution.objective.layout, summit, score_weights, reference - 1 if reference else largest
@@ -41,11 +40,11 @@ def make_fit(
         n_subjects=int(frequencies.sum()),
         n_obs=int(frequencies[sample.person].sum()),
         converged=summit.converged,
-        notes=(*fit_notes(solution, estimates, prepared.rows.frame), *prepared.rows.notes),
+        notes=(*fit_notes(solution, estimates, prepared.rows), *prepared.rows.notes),
         starts=solution.starts,
         optima=solution.optima,
         quadrature=_quadrature_table(solution),
-        classification=classification,
+        classification=classes.classification_table(summit.point.posterior, sample.weights),
         total_entropy=classes.total_entropy(summit.point.posterior, sample.weights),
         se=se,
         bic_n=bic_n,
@@ -66,4 +65,4 @@ def _quadrature_table(solution: Solution) -> pd.DataFrame:
         "checked_against": check.against if check else [np.nan] * len(sizes),
         "change": check.changes if check else [np.nan] * len(sizes),
     }
-    return pd.DataFrame({name: np.array(values)[sizes > 0] for name, values in columns.items()})
+    return pd.DataFrame({name: np.array(values)[sizes > 0] for name, values in columns.items()}, copy=False)

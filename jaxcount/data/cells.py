@@ -41,7 +41,7 @@ class MissingCodes:
 
     @classmethod
     def parse(cls, codes: Sequence[float | str]) -> "MissingCodes":
-        words = [str(code).strip() for code in np.atleast_1d(np.asarray(codes, dtype=object))]
+        words = [str(code).strip() for code in np.asarray(codes, dtype=object).ravel()]
         return cls(tuple(float(word) for word in words if _NUMBER.fullmatch(word)), BLANKS.union(words))
 
     def covers(self, word: str) -> bool:
@@ -55,6 +55,14 @@ def parse_number(word: str) -> float:
     return _TRUTH.get(word.lower(), np.nan)
 
 
+def as_floats(column: pd.Series, copy: bool = False) -> np.ndarray:
+    """NaN where it is missing. Without `copy`, the result may be a view of the column."""
+    if isinstance(column.dtype, np.dtype) and column.dtype.kind != "O":
+        # Given `na_value`, pandas would search even these for gaps to fill.
+        return np.asarray(column).astype(np.float64, copy=copy)
+    return np.array(column.to_numpy(dtype=np.float64, na_value=np.nan))
+
+
 def clean_column(
     column: pd.Series, name: str, labels: pd.Index, missing: MissingCodes, numeric: bool
 ) -> np.ndarray | pd.Categorical:
@@ -64,7 +72,7 @@ def clean_column(
     if column.dtype.kind in "biuf" or (
         column.dtype == object and pd.api.types.infer_dtype(column) in _NUMERIC_CONTENTS
     ):
-        values = np.array(column.to_numpy(dtype=np.float64, na_value=np.nan))
+        values = as_floats(column, copy=True)
     else:
         codes, distinct = factorize(column, name)
         if len(distinct) and isinstance(distinct[0], _TIME_TYPES):
@@ -87,23 +95,24 @@ def clean_column(
 
 def clean_ids(column: pd.Series, name: str) -> tuple[np.ndarray, pd.Index]:
     """Each row's position among the sorted ids, or -1 where it has no id; and those ids."""
-    if column.dtype == np.int64 and column.is_monotonic_increasing:
+    if column.dtype == np.int64 and ((values := np.asarray(column))[1:] >= values[:-1]).all():
         # Most files are sorted by id, and then no hashing is needed.
-        values = column.to_numpy()
-        changes = np.ones(len(values), bool)
-        changes[1:] = values[1:] != values[:-1]
-        return np.cumsum(changes) - 1, pd.Index(values[changes], name=name)
-    codes, distinct = factorize(column, name)
-    if distinct.dtype == object:
-        distinct = np.asarray(pd.Index(distinct).infer_objects())
-    if distinct.dtype == object:
-        words = (str(value).strip() for value in distinct)
-        distinct = np.array([None if word in BLANKS else word for word in words], dtype=object)
-    elif distinct.dtype.kind == "f" and np.all((distinct == np.rint(distinct)) & (np.abs(distinct) < 2**53)):
+        bounds = np.flatnonzero(np.concatenate([[len(values) > 0], values[1:] != values[:-1]]))
+        person = np.arange(len(bounds)).repeat(np.diff(bounds, append=len(values)))
+        return person, pd.Index(values[bounds], name=name)
+    if isinstance(column.dtype, pd.StringDtype):
+        codes, ids = pd.factorize(column)
+    else:
+        codes, distinct = factorize(column, name)
+        ids = pd.Index(distinct).infer_objects()
+    if ids.dtype.kind == "O":
+        words = ids.astype(str).str.strip()
+        ids = words.where(~words.isin(BLANKS))
+    elif ids.dtype.kind == "f" and np.all((ids == np.rint(ids)) & (np.abs(ids) < 2**53)):
         # One empty cell is enough for pandas to store integer ids as floats.
-        distinct = distinct.astype(np.int64)
-    ranks, ids = pd.factorize(distinct, sort=True)
-    return _spread(ranks, codes, -1), pd.Index(ids, name=name)
+        ids = ids.astype(np.int64)
+    ranks, ordered = ids.factorize(sort=True)
+    return _spread(ranks, codes, -1), pd.Index(ordered, name=name)
 
 
 def factorize(column: pd.Series, name: str) -> tuple[np.ndarray, np.ndarray]:

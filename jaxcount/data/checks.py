@@ -46,14 +46,16 @@ def person_values(rows: Rows, column: str) -> np.ndarray:
     Empty cells of an optional column are passed over, so a value may be recorded on one row only.
     A person with no value gets NaN.
     """
-    cells = rows.frame[column].array
-    recorded = np.flatnonzero(~pd.isna(cells))
-    first_row = np.full(len(rows.subjects), len(cells))
-    np.minimum.at(first_row, rows.person[recorded], recorded)
-    comparable = cells.codes if isinstance(cells, pd.Categorical) else np.asarray(cells)
-    differs = comparable[recorded] != comparable[first_row[rows.person[recorded]]]
+    cells, first_row = rows.columns[column], rows.first_rows
+    recorded = ~pd.isna(cells)
+    if not recorded.all():
+        first_row = first_row.copy()
+        first_row[rows.person[recorded]] = len(cells)
+        np.minimum.at(first_row, rows.person[recorded], np.flatnonzero(recorded))
+    comparable = cells.codes if isinstance(cells, pd.Categorical) else cells
+    differs = recorded & (comparable != comparable[first_row][rows.person])
     if differs.any():
-        second = recorded[differs.argmax()]
+        second = int(differs.argmax())
         person, labels = rows.person[second], rows.frame.index
         first = first_row[person]
         raise InputError(
@@ -61,18 +63,18 @@ def person_values(rows: Rows, column: str) -> np.ndarray:
             f"{show(rows.subjects[person])} has {show(cells[first])} (row {labels[first]}) and "
             f"{show(cells[second])} (row {labels[second]}). Use one value, such as the baseline."
         )
-    values = np.asarray(cells.astype(object)) if isinstance(cells, pd.Categorical) else comparable
-    return np.append(values, np.nan)[first_row]
+    values = cells[first_row]
+    return np.asarray(values.astype(object)) if isinstance(values, pd.Categorical) else values
 
 
 def person_weights(rows: Rows, column: str, whole: bool) -> np.ndarray:
     """One positive weight for each person. `whole` asks for frequency weights."""
-    if isinstance(rows.frame[column].dtype, pd.CategoricalDtype):
+    values = rows.columns[column]
+    if isinstance(values, pd.Categorical):
         raise InputError(
             f"The weights in `{column}` must be numbers, not text or a factor "
-            f"(first: {show(rows.frame[column].iloc[0])}, row {rows.frame.index[0]}). Convert the column."
+            f"(first: {show(values[0])}, row {rows.frame.index[0]}). Convert the column."
         )
-    values = rows.frame[column].to_numpy()
     remedy = "Weights must be above 0. To leave a person out, remove their rows."
     _refuse(~(values > 0), "non-positive weight", values, rows, column, remedy)
     if whole:

@@ -1,5 +1,7 @@
 """Numbers that look like undeclared codes for a missing value."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import pandas as pd
 
@@ -28,10 +30,10 @@ def suspect_codes(values: np.ndarray) -> list[int]:
     return found
 
 
-def code_notes(frame: pd.DataFrame) -> list[str]:
+def code_notes(columns: Mapping[str, np.ndarray | pd.Categorical], labels: pd.Index) -> list[str]:
     notes = []
-    for name, column in frame.items():
-        if column.dtype == float and (codes := suspect_codes(values := column.to_numpy())):
-            found = offenders(str(name), "outlying value", np.isin(values, codes), values, frame.index)
+    for name, values in columns.items():
+        if isinstance(values, np.ndarray) and (codes := suspect_codes(values)):
+            found = offenders(name, "outlying value", np.isin(values, codes), values, labels)
             notes.append(f"{found}, taken as real. If it means missing, pass missing={codes}.")
     return notes

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
 
-import chardet
 import numpy as np
 import pandas as pd
 
@@ -38,6 +37,8 @@ def read_utf8(path: Path) -> bytes:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     # ASCII is UTF-8 already, and detecting that would cost half as much as parsing it.
     if not text.isascii() or b"\0" in text:
+        import chardet
+
         encoding = chardet.detect(text, max_bytes=len(text) + 1, include_encodings=_ENCODINGS)["encoding"]
         try:
             text = text.decode(encoding or "utf-8").removeprefix("\ufeff").encode()

@@ -47,7 +47,8 @@ def apply_labels(frame: pd.DataFrame, name: str, labels: Mapping[Any, str]) -> N
 
 def level_codes(frame: pd.DataFrame, name: str) -> dict[str, Any]:
     """The code of each level, if the column is still the factor that its value labels made."""
-    codes, dtype = recall(frame, name).get("codes", {}), frame[name].dtype
+    codes = recall(frame, name).get("codes", {})
+    dtype = frame[name].dtype if codes else None
     return codes if isinstance(dtype, pd.CategoricalDtype) and set(dtype.categories) <= set(codes) else {}
 
 
@@ -69,11 +70,11 @@ def check_ids_intact(frame: pd.DataFrame, subject: str) -> None:
         )
 
 
-def column_notes(source: pd.DataFrame, used: pd.DataFrame) -> list[str]:
+def column_notes(source: pd.DataFrame, used: Mapping[str, Any]) -> list[str]:
     notes = []
-    for name in used.columns:
+    for name, values in used.items():
         if note := recall(source, name).get("note"):
             notes.append(note)
-        if isinstance(used[name].dtype, pd.CategoricalDtype) and len(level_codes(source, name)) > 2:
+        if isinstance(values, pd.Categorical) and len(level_codes(source, name)) > 2:
             notes.append(f"`{name}` has value labels, so it is a factor. For its codes, write I({name}).")
     return notes

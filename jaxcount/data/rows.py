@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -28,6 +29,18 @@ class Rows:
     subjects: pd.Index
     """The sorted ids. Without a subject column, the kept rows' labels."""
     notes: tuple[str, ...]
+
+    @cached_property
+    def columns(self) -> dict[str, np.ndarray | pd.Categorical]:
+        """Those of `frame`, whose own indexing costs more than a pass over a few thousand rows."""
+        return {str(name): cast(Any, column.values) for name, column in self.frame.items()}
+
+    @cached_property
+    def first_rows(self) -> np.ndarray:
+        """Where each person's first kept row is in `frame`."""
+        first = np.full(len(self.subjects), len(self.person))
+        np.minimum.at(first, self.person, np.arange(len(self.person)))
+        return first
 
 
 def select_rows(
@@ -95,7 +108,7 @@ def select_rows(
             person, subjects = (np.cumsum(remains) - 1)[person], subjects[remains]
 
     frame = pd.DataFrame({name: _used(values) for name, values in cleaned.items()}, index=labels, copy=False)
-    notes += [*code_notes(frame), *column_notes(source, frame)]
+    notes += [*code_notes(cleaned, labels), *column_notes(source, cleaned)]
     return Rows(source, frame, positions, person, subjects, tuple(notes))
 
 

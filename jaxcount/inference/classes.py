@@ -2,7 +2,6 @@
 
 import numpy as np
 import pandas as pd
-from scipy.special import entr
 
 _EMPTY = 0.5
 _TWINS = 0.02
@@ -13,20 +12,22 @@ def class_shares(posterior: np.ndarray, weights: np.ndarray) -> np.ndarray:
 
 
 def total_entropy(posterior: np.ndarray, weights: np.ndarray) -> float:
-    return float(weights @ entr(posterior).sum(axis=1))
+    logs = np.log(np.where(posterior > 0, posterior, 1))
+    return abs(float((weights @ (posterior * logs)).sum()))
 
 
 def classification_table(posterior: np.ndarray, weights: np.ndarray) -> pd.DataFrame:
     """By assigned class: mean posteriors, their diagonal (AvePP), and the odds of correct classification."""
     classes = posterior.shape[1]
-    assigned = (posterior.argmax(axis=1)[:, None] == np.arange(classes)) * weights[:, None]
+    assigned = (posterior.argmax(axis=1) == np.arange(classes)[:, None]) * weights
+    sizes = assigned.sum(axis=1)
     shares, labels = class_shares(posterior, weights), pd.RangeIndex(1, classes + 1, name="class")
     with np.errstate(all="ignore"):
-        means = assigned.T @ posterior / assigned.sum(axis=0)[:, None]
+        means = assigned @ posterior / sizes[:, None]
         correct = means.diagonal()
         odds_ratio = correct / (1 - correct) / (shares / (1 - shares))
-    columns = {"share": shares, "assigned": assigned.sum(axis=0), "avepp": correct, "occ": odds_ratio}
-    return pd.DataFrame(columns | {f"posterior_{k}": means[:, k - 1] for k in labels}, index=labels)
+    names = ["share", "assigned", "avepp", "occ", *(f"posterior_{k}" for k in labels)]
+    return pd.DataFrame(np.column_stack([shares, sizes, correct, odds_ratio, means]), labels, names)
 
 
 def empty_classes(posterior: np.ndarray, weights: np.ndarray) -> list[int]:

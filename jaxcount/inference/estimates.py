@@ -1,12 +1,13 @@
 """A fit's parameters and their uncertainty, with nothing of any person; and the table of them."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from statistics import NormalDist
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtr, ndtri
 
 from jaxcount.estimation.newton import Summit
 from jaxcount.model.layout import Layout
@@ -79,29 +80,33 @@ class Estimates:
         _, classes, positions = np.array(self.rows, int).reshape(-1, 3).T
         return self.reported(raw)[..., classes, positions]
 
+    @cached_property
+    def row_errors(self) -> np.ndarray:
+        return self.errors(self.slopes(self.of_rows))
+
     def table(self, level: float = 0.95) -> pd.DataFrame:
         slots = [self.slots.slots[position] for _, _, position in self.rows]
-        estimate, error = self.of_rows(self.raw), self.errors(self.slopes(self.of_rows))
         on_boundary = np.array([self.on_boundary[klass, position] for _, klass, position in self.rows], bool)
-        error[on_boundary | (error == 0)] = np.nan
+        estimate = self.of_rows(self.raw)
+        error = np.where(on_boundary | (self.row_errors == 0), np.nan, self.row_errors)
         scales = [wald_scale(slot) for slot in slots]
         centre, width = to_scale(estimate, scales), error * scale_slope(estimate, scales)
         with np.errstate(all="ignore"):
             # An SD or a dispersion has zero on its boundary, where a z test does not hold.
             z = np.where([scale == "log" for scale in scales], np.nan, centre / width)
-        margin = ndtri((1 + level) / 2) * width
+        margin = NormalDist().inv_cdf((1 + level) / 2) * width
         columns = {
-            "class": [label for label, _, _ in self.rows],
+            "class": np.array([label for label, _, _ in self.rows], int),
             "part": [slot.part for slot in slots],
             "term": [slot.term for slot in slots],
             "estimate": estimate,
             "std_error": error,
             "z": z,
-            "p_value": 2 * ndtr(-np.abs(z)),
+            "p_value": np.array([math.erfc(abs(value) / math.sqrt(2)) for value in z]),
             "ci_low": from_scale(centre - margin, scales),
             "ci_high": from_scale(centre + margin, scales),
         }
-        return pd.DataFrame(columns)
+        return pd.DataFrame(columns, copy=False)
 
 
 def wald_scale(slot: Slot) -> str:
@@ -165,7 +170,10 @@ def _boundaries(layout: Layout, raw: np.ndarray) -> np.ndarray:
             elif slot.kind == "loading":
                 i, j = slot.index
                 group = model.correlates[klass, i] & exists & ~vanished
-                sizes = np.linalg.svd(standardise[:, group] @ loadings[klass, group], compute_uv=False)
-                singular = i != j and group.any() and sizes[group.sum() - 1] < _AT_ZERO
+                singular = i != j and _singular(standardise[:, group] @ loadings[klass, group], group.sum())
                 found[klass, position] = vanished[i] or vanished[j] or singular
     return found & (slots.constraints[0] >= 0)
+
+
+def _singular(loadings: np.ndarray, effects: int) -> bool:
+    return effects > 0 and np.linalg.svd(loadings, compute_uv=False)[effects - 1] < _AT_ZERO

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
+from jaxcount.data.rows import Rows
 from jaxcount.data.wording import counted, show
 from jaxcount.estimation.accuracy import STABLE
 from jaxcount.estimation.maximise import WANTED_REPLICATIONS, Solution
@@ -17,13 +18,15 @@ from jaxcount.model.spec import Model
 _MOST_NAMED = 8
 # Fewer structural zeros than this are none.
 _NO_INFLATION = 0.01
+# So many rows nearly always show that there is no separation.
+_GLIMPSE = 1000
 
 
-def fit_notes(solution: Solution, estimates: Estimates, frame: pd.DataFrame) -> list[str]:
+def fit_notes(solution: Solution, estimates: Estimates, rows: Rows) -> list[str]:
     return [
         *_of_search(solution),
         *_of_classes(solution, estimates),
-        *_of_levels(estimates.model, frame, solution.objective.sample.y),
+        *separation_notes(estimates.model, rows, solution.objective.sample.y),
         *_of_inflation(solution, estimates),
         *_of_parameters(estimates),
     ]
@@ -58,7 +61,7 @@ def _of_classes(solution: Solution, estimates: Estimates) -> Iterator[str]:
         yield f"Classes {a} and {b} are twins: the data cannot tell them apart. Fit fewer classes."
 
 
-def _of_levels(model: Model, frame: pd.DataFrame, y: np.ndarray) -> Iterator[str]:
+def separation_notes(model: Model, rows: Rows, y: np.ndarray) -> Iterator[str]:
     """Groups of rows whose outcomes push a coefficient to infinity."""
     only_zeros, no_zeros = ("has only zeros", y > 0), ("has no zeros", y == 0)
     exceptions = {"nonzero": [only_zeros, no_zeros], "inflation": [only_zeros, no_zeros]}
@@ -66,31 +69,45 @@ def _of_levels(model: Model, frame: pd.DataFrame, y: np.ndarray) -> Iterator[str
     if model.zero_part == "nonzero":
         exceptions["count"] = [only_zeros, ("has only ones among its positive counts", y > 1)]
     for part in model.row_parts:
-        for name, codes, labels in _groupings(model, part, frame):
+        consequence = f"so the {part} part has no finite estimate there (separation)."
+        if faults := [fault for fault, exception in exceptions[part] if not exception.any()]:
+            yield f"The outcome {faults[0]}, {consequence}"
+            continue
+        for name, codes, labels in _groupings(model, part, rows):
             unreported = np.ones(len(labels), bool)
             for fault, exception in exceptions[part]:
-                found = unreported & (np.bincount(codes, exception, len(labels)) == 0)
+                found = unreported & ~_occurs(codes, exception, len(labels))
                 unreported &= ~found
                 if found.any():
                     levels = _some([show(label) for label in labels[found]])
-                    where = f"Where `{name}` is {levels}, the outcome" if name else "The outcome"
-                    yield f"{where} {fault}, so the {part} part has no finite estimate there (separation)."
-            if not name and not unreported.all():
-                break
+                    yield f"Where `{name}` is {levels}, the outcome {fault}, {consequence}"
 
 
-def _groupings(model: Model, part: str, frame: pd.DataFrame) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
-    """All rows together; then each factor or two-valued column of the part's fixed terms."""
-    yield "", np.zeros(len(frame), int), np.zeros(1)
+def _occurs(codes: np.ndarray, exception: np.ndarray, levels: int) -> np.ndarray:
+    """Whether each level has a row that is an exception."""
+    glimpsed = np.bincount(codes[:_GLIMPSE], exception[:_GLIMPSE], levels) > 0
+    return glimpsed if glimpsed.all() else np.bincount(codes, exception, levels) > 0
+
+
+def _groupings(model: Model, part: str, rows: Rows) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+    """The name, codes and labels of each factor or two-valued column of the part's fixed terms."""
     factors: dict[str, bool] = {}
     for coding in model.parts[part].distinct:
         for variable in coding.formula.variables:
             if variable.label in coding.fixed_terms and len(names := columns_of(variable.expression)) == 1:
                 factors[next(iter(names))] = variable.label in coding.levels
     for name, is_factor in factors.items():
-        codes, labels = pd.factorize(frame[name].array)
-        if is_factor or len(labels) == 2:
-            yield name, codes, np.asarray(labels)
+        values = rows.columns[name]
+        if isinstance(values, pd.Categorical):
+            if is_factor or len(values.categories) == 2:
+                yield name, values.codes, np.asarray(values.categories)
+        elif is_factor:
+            yield name, *pd.factorize(values)
+        else:
+            second = values != values[0]
+            labels = values[[0, second.argmax()]]
+            if second.any() and np.array_equal(second, values == labels[1]):
+                yield name, second, labels
 
 
 def _of_inflation(solution: Solution, estimates: Estimates) -> Iterator[str]:
@@ -114,9 +131,9 @@ def _of_inflation(solution: Solution, estimates: Estimates) -> Iterator[str]:
 
 
 def _of_parameters(estimates: Estimates) -> Iterator[str]:
-    errors, undetermined = estimates.errors(estimates.slopes(estimates.of_rows)), []
+    undetermined = []
     boundaries: dict[str, list[str]] = {}
-    for (label, klass, position), error in zip(estimates.rows, errors, strict=True):
+    for (label, klass, position), error in zip(estimates.rows, estimates.row_errors, strict=True):
         slot = estimates.slots.slots[position]
         name = f"`{slot.key if slot.kind == 'coefficient' else slot.term}`"
         name += f" in class {label}" if label and estimates.model.classes > 1 else ""

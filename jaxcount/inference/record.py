@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -36,14 +35,10 @@ class Record:
     # The columns of person weights, by the name of their argument.
     weights: dict[str, str]
 
-    @cached_property
-    def _params(self) -> pd.DataFrame:
-        return self.estimates.table()
-
     @property
     def params(self) -> pd.DataFrame:
         """Estimates with standard errors and 95% Wald intervals. Class 0 marks a common parameter."""
-        return self._params.copy()
+        return self.estimates.table()
 
     @property
     def classes(self) -> int:

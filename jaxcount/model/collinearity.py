@@ -1,4 +1,4 @@
-"""Refuses a design whose columns are linearly dependent."""
+"""A design's triangular factor, and the refusal of one whose columns are linearly dependent."""
 
 from bisect import bisect_left
 from collections.abc import Sequence
@@ -11,23 +11,39 @@ from jaxcount.model.evaluation import listing
 # The smallest singular value of the columns at unit length. Exact dependence leaves about 1e-15;
 # the years 2015 to 2020 with their square and cube, which must pass, give about 1e-10.
 _TOLERANCE = 1e-12
+# X'X loses half of the digits. With no eigenvalue below this at unit length, about ten are left.
+_WELL_CONDITIONED = 1e-5
 _BLOCK_ROWS = 4096
 
 
-def require_independent(matrix: np.ndarray, names: Sequence[str], part: str) -> None:
-    rows, width = matrix.shape
+def triangular_factor(matrix: np.ndarray) -> np.ndarray:
+    """R of the QR factorisation, up to the signs of its rows."""
+    if matrix.shape[1] == 0:
+        return np.zeros((0, 0))
+    with np.errstate(all="ignore"):
+        products = matrix.T @ matrix
+        lengths = np.sqrt(products.diagonal())
+        cosines = products / np.outer(lengths, lengths)
+    in_range = lengths.min() > 1e-100 and lengths.max() < 1e100
+    if in_range and np.linalg.eigvalsh(cosines)[0] > _WELL_CONDITIONED:
+        return np.linalg.cholesky(cosines).T * lengths
+    return _by_reflections(matrix)
+
+
+def require_independent(factor: np.ndarray, rows: int, names: Sequence[str], part: str) -> None:
+    """`factor` is the triangular factor of a design with so many rows."""
+    width = len(names)
     if width == 0:
         return
     if rows < width:
         raise InputError(f"there are {width} {part} effects but only {rows} rows. Use fewer terms.")
-    triangle = _triangle(matrix)
-    largest = np.abs(triangle).max(axis=0)
+    largest = np.abs(factor).max(axis=0)
     if not largest.all():
         raise InputError(
             f"the {part} column `{names[largest.argmin()]}` is 0 in every row. Remove the term, or merge "
             "levels so that every combination occurs."
         )
-    triangle /= largest  # First, so that the squares below cannot overflow.
+    triangle = factor / largest  # First, so that the squares below cannot overflow.
     triangle /= np.linalg.norm(triangle, axis=0)
 
     def dependent(last: int) -> bool:
@@ -44,10 +60,10 @@ def require_independent(matrix: np.ndarray, names: Sequence[str], part: str) -> 
     )
 
 
-def _triangle(matrix: np.ndarray) -> np.ndarray:
-    """R of the QR factorisation, by blocks that fit the cache. X'X would lose half of the digits."""
+def _by_reflections(matrix: np.ndarray) -> np.ndarray:
+    """Several times slower than from X'X, even by these blocks, which fit the cache."""
     blocks = [
         np.asarray(np.linalg.qr(matrix[start : start + _BLOCK_ROWS], mode="r"))
         for start in range(0, len(matrix), _BLOCK_ROWS)
     ]
-    return blocks[0] if len(blocks) == 1 else _triangle(np.concatenate(blocks))
+    return blocks[0] if len(blocks) == 1 else _by_reflections(np.concatenate(blocks))

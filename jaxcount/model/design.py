@@ -5,13 +5,14 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from jaxcount.errors import InputError
-from jaxcount.model.collinearity import require_independent
+from jaxcount.model.collinearity import require_independent, triangular_factor
 from jaxcount.model.evaluation import Evaluator, require_columns
 from jaxcount.model.expressions import Learned, Variable, columns_of, walk
 from jaxcount.model.formula import Formula, check_random_names, describe, parse_formula
@@ -40,6 +41,15 @@ class Design:
     def columns(self) -> list[np.ndarray]:
         return [*self.fixed.T, *self.random.T, self.offset]
 
+    @cached_property
+    def fixed_factor(self) -> np.ndarray:
+        """Upper triangular, with the cross-products of `fixed`."""
+        return triangular_factor(self.fixed)
+
+    @cached_property
+    def random_factor(self) -> np.ndarray:
+        return triangular_factor(self.random)
+
 
 @dataclass(frozen=True)
 class _Product:
@@ -48,6 +58,14 @@ class _Product:
     name: str
     term: str
     parts: tuple[tuple[Variable, int], ...]
+
+
+class _Plan(NamedTuple):
+    """A design's columns, without any rows."""
+
+    fixed: list[_Product]
+    random: list[_Product]
+    random_groups: list[int]
 
 
 @dataclass(frozen=True)
@@ -68,9 +86,10 @@ class Coding:
             require_columns(frame, self.formula.predictor_columns)
             inputs = frame[list(self.formula.predictor_columns)]
             complete = np.asarray(inputs.notna().to_numpy().all(axis=1))
-            if complete.all():
-                return _build(self.formula, self.levels, Evaluator(inputs, self.constants))
-            design = _build(self.formula, self.levels, Evaluator(inputs.loc[complete], self.constants))
+            evaluator = Evaluator(inputs if complete.all() else inputs.loc[complete], self.constants)
+            design = _build(self.formula, _plan(self.formula, self.levels), self.levels, evaluator)
+        if complete.all():
+            return design
         return Design(*(_spread(rows, complete) for rows in (design.fixed, design.offset, design.random)))
 
     def to_json(self) -> dict[str, Any]:
@@ -97,7 +116,7 @@ class Coding:
         if not (_levels_fit(formula, levels) and _constants_fit(formula, constants)):
             raise damaged
         with _naming(formula):
-            coding = _coding(formula, levels, constants)
+            coding = _coding(formula, _plan(formula, levels), levels, constants)
         # The stored names prove that the coefficients still belong to the same columns.
         if any(saved.get(key) != value for key, value in coding.to_json().items()):
             raise damaged
@@ -116,10 +135,11 @@ def learn_design(formula: Formula, frame: pd.DataFrame) -> tuple[Coding, Design]
             for variable in formula.variables
             if evaluator.is_factor(variable)
         }
-        design = _build(formula, levels, evaluator)
-        coding = _coding(formula, levels, evaluator.constants)
-        require_independent(design.fixed, coding.fixed_names, "fixed")
-        require_independent(design.random, coding.random_names, "random")
+        plan = _plan(formula, levels)
+        design = _build(formula, plan, levels, evaluator)
+        coding = _coding(formula, plan, levels, evaluator.constants)
+        require_independent(design.fixed_factor, len(frame), coding.fixed_names, "fixed")
+        require_independent(design.random_factor, len(frame), coding.random_names, "random")
     return coding, design
 
 
@@ -171,8 +191,7 @@ def _products(terms: tuple[Term, ...], levels: Levels) -> list[_Product]:
     return products
 
 
-def _plan(formula: Formula, levels: Levels) -> tuple[list[_Product], list[_Product], list[int]]:
-    """The fixed columns, the random columns and the group of each random column, without any rows."""
+def _plan(formula: Formula, levels: Levels) -> _Plan:
     fixed = _products(formula.fixed, levels)
     if len({product.name for product in fixed}) < len(fixed):
         raise InputError("a data column has the name of a design column, such as `Intercept`. Rename it.")
@@ -184,11 +203,11 @@ def _plan(formula: Formula, levels: Levels) -> tuple[list[_Product], list[_Produ
         groups += [first if term.correlated else first + effect for effect in range(len(products))]
         random += products
     check_random_names([product.name for product in random], formula.subject)
-    return fixed, random, groups
+    return _Plan(fixed, random, groups)
 
 
-def _coding(formula: Formula, levels: Levels, constants: dict[str, Constants]) -> Coding:
-    fixed, random, groups = _plan(formula, levels)
+def _coding(formula: Formula, plan: _Plan, levels: Levels, constants: dict[str, Constants]) -> Coding:
+    fixed, random, groups = plan
     return Coding(
         formula=formula,
         fixed_names=tuple(product.name for product in fixed),
@@ -200,8 +219,8 @@ def _coding(formula: Formula, levels: Levels, constants: dict[str, Constants]) -
     )
 
 
-def _build(formula: Formula, levels: Levels, evaluator: Evaluator) -> Design:
-    fixed, random, _ = _plan(formula, levels)
+def _build(formula: Formula, plan: _Plan, levels: Levels, evaluator: Evaluator) -> Design:
+    fixed, random, _ = plan
     rows = len(evaluator.frame)
     if rows * len(fixed) > MAX_DESIGN_CELLS:
         raise InputError(
@@ -215,12 +234,16 @@ def _build(formula: Formula, levels: Levels, evaluator: Evaluator) -> Design:
         else:
             numbers[variable.label] = evaluator.numeric_columns(variable.expression)
 
+    def values(variable: Variable, position: int) -> np.ndarray:
+        label = variable.label
+        return codes[label] == position if label in codes else numbers[label][position]
+
     def matrix(products: Sequence[_Product]) -> np.ndarray:
-        result = np.ones((rows, len(products)), order="F")
+        result = np.empty((rows, len(products)), order="F")
         for column, product in zip(result.T, products, strict=True):
-            for variable, position in product.parts:
-                label = variable.label
-                column *= codes[label] == position if label in codes else numbers[label][position]
+            column[:] = values(*product.parts[0]) if product.parts else 1
+            for part in product.parts[1:]:
+                column *= values(*part)
             if len(product.parts) > 1:
                 evaluator.require_finite(column, product.name)
         return result

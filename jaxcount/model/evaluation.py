@@ -1,13 +1,15 @@
 """Values of a formula's expressions on the rows of a frame."""
 
 import difflib
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from pandas.api.types import infer_dtype
 
+from jaxcount.data.cells import as_floats
 from jaxcount.errors import InputError
 from jaxcount.model.expressions import Column, Expression, IsLevel, Learned, Variable, columns_of
 from jaxcount.model.transforms import Constants
@@ -55,6 +57,7 @@ class Evaluator:
         self.frame = frame
         self.learning = constants is None
         self.constants = dict(constants or {})
+        self._series: Callable[[str], pd.Series] = cache(lambda name: frame[name])
         self._numbers: dict[str, np.ndarray] = {}
         self._categories: dict[Expression, tuple[np.ndarray, list[str]]] = {}
 
@@ -99,7 +102,7 @@ class Evaluator:
         if variable.declared_factor or not isinstance(variable.expression, Column):
             return variable.declared_factor
         name = variable.expression.name
-        column = self.frame[name]
+        column = self._series(name)
         if isinstance(column.dtype, pd.CategoricalDtype):
             return True
         if _holds_numbers(column):
@@ -165,11 +168,11 @@ class Evaluator:
 
     def _column(self, name: str) -> np.ndarray:
         if name not in self._numbers:
-            column = self.frame[name]
+            column = self._series(name)
             if len(column) and not _holds_numbers(column):
                 raise InputError(self._not_numbers(name))
             # Converted before any arithmetic, because narrow integers overflow silently.
-            self._numbers[name] = column.to_numpy(dtype=np.float64, na_value=np.nan)
+            self._numbers[name] = as_floats(column)
             self.require_finite(self._numbers[name], name)
         return self._numbers[name]
 
