@@ -16,7 +16,7 @@ from benchmarks import timing
 from benchmarks.printing import loglik
 from benchmarks.synthetic import Model, Simulated
 
-Maker = Callable[[], pd.DataFrame]
+Maker = Simulated | Callable[[], pd.DataFrame]
 
 
 def shared_file(name: str) -> Path:

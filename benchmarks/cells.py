@@ -4,11 +4,11 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from benchmarks.cases import Case, shared_file
+from benchmarks.cases import Case, Maker, shared_file
 from benchmarks.synthetic import Model, Simulated
 
-# `data` is a file, or a number of simulated persons; `x` is a time-varying covariate. A * marks the cells
-# that are timed cold by default. synthetic.Model explains the columns from `family` to `classes`.
+# `data` is a file, or a number of simulated persons; `x` is a time-varying covariate; "own" times are
+# continuous. A * marks the cells that are timed cold by default. synthetic.Model explains the other columns.
 _TABLE = """
 name                     data   times  family            terms        effects zero          zero_effect classes nodes
 poisson_plain_100000     100000 own    poisson           time+group+x -       -             -           1       -
@@ -96,13 +96,14 @@ class Cell(NamedTuple):
 
 
 def _cell(row: dict[str, str], seed: int) -> Cell:
-    model = Model(*(row[factor] for factor in Model._fields[:-1]), classes=int(row["classes"]))
-    source: Any = {"medfly": medfly, "ctn": ctn_any_use if model.family == "bernoulli" else ctn}.get(
-        row["data"]
-    )
-    if source is None:
+    factors: dict[str, Any] = {**row, "classes": int(row["classes"])}
+    model = Model(*(factors[name] for name in Model._fields))
+    source: Maker
+    if row["data"].isdigit():
         persons = int(row["data"])
         source = Simulated(model, persons, (8 if persons <= 5000 else 5,), row["times"] == "own", seed=seed)
+    else:
+        source = {"medfly": medfly, "ctn": ctn_any_use if model.family == "bernoulli" else ctn}[row["data"]]
     case = Case.of(model, source, STARTS)
     return Cell(model, case.but(nodes=int(row["nodes"])) if row["nodes"] else case, row["name"].endswith("*"))
 

@@ -1,5 +1,6 @@
 """Every family, zero part and random structure, beside its fastest peer at equal nodes or beside a floor."""
 
+import math
 from typing import Any, NamedTuple
 
 from benchmarks import floor, other_tools
@@ -57,6 +58,8 @@ def comparison(cell: Cell, seconds: float, fit: Any) -> tuple[str, ...]:
         return f"floor of {calls:.1e} calls", "", duration(least), f"{figure(least / seconds)}x", "no peer"
     ratio, target = peer.seconds / seconds, 10 if cell.model.n_effects > 1 and cell.nodes > 1 else 2
     met = "exempt" if seconds < EXEMPT_SECONDS else verdict(f"{target}x", ratio >= target)
+    if math.isnan(peer.loglik):
+        met = "**the peer failed**"
     return peer.name, f"{peer.loglik:.2f}", duration(peer.seconds), f"{figure(ratio)}x", met
 
 

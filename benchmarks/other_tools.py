@@ -43,7 +43,7 @@ def glmm(case: Case, seconds: float = timing.REPEAT_SECONDS) -> Fits:
     import glmm
 
     data, (formula, family) = case.read(), _formula_and_family(case)
-    settings = {"family": _GLMM_FAMILIES[family], "anova_test": "Wald"}
+    settings: dict[str, Any] = {"family": _GLMM_FAMILIES[family], "anova_test": "Wald"}
     if family == "gaussian":
         settings |= {"reml": False, "satterthwaite": False}
     if "| row" in formula:
