@@ -140,14 +140,13 @@ def test_whole_number_levels_and_their_reference(term):
     assert_array_equal(coding.apply(DATA.astype({"t": "int8"})).fixed, design.fixed)
 
 
-def test_words_are_a_factor_but_numbers_stored_as_text_are_not():
-    assert learn("g", DATA.astype({"g": str}))[0].fixed_names == learn("g")[0].fixed_names
+def test_new_data_may_hold_a_factor_as_words_but_not_numbers_as_text():
+    coding, design = learn("g + t")
+    assert_array_equal(coding.apply(DATA.astype({"g": str})).fixed, design.fixed)
     frame = DATA.astype({"t": str})
-    with refused("`t` is stored as text ... C(t)"):
-        learn("t", frame)
     frame.loc[107, "t"] = "n/a"
-    with refused("'n/a', row 107"):
-        learn("t", frame)
+    with refused("`t` is stored as text ('n/a', row 107)"):
+        coding.apply(frame)
 
 
 @pytest.mark.parametrize(
@@ -161,7 +160,7 @@ def test_words_are_a_factor_but_numbers_stored_as_text_are_not():
         ("log(g)", {}, "`g` is stored as categories"),
         ("x", {"x": pd.Timestamp("2020-01-01")}, "days since"),
         ("flags", {}, "Did you mean `flag`?"),
-        ("g", {"g": "a"}, "only the level `a`"),
+        ("g", {"g": pd.Categorical(["a"] * ROWS)}, "only the level `a`"),
         ("C(g, ref='d')", {}, "Choose one of `a`, `b`, `c`"),
         ("I(g == 'd')", {}, "`g` is never `d`"),
         ("scale(x)", {"x": 0.1}, "0.1 in every row"),

@@ -55,6 +55,12 @@ def parse_number(word: str) -> float:
     return _TRUTH.get(word.lower(), np.nan)
 
 
+def holds_numbers(column: pd.Series) -> bool:
+    return column.dtype.kind in "biuf" or (
+        column.dtype == object and pd.api.types.infer_dtype(column) in _NUMERIC_CONTENTS
+    )
+
+
 def as_floats(column: pd.Series, copy: bool = False) -> np.ndarray:
     """NaN where it is missing. Without `copy`, the result may be a view of the column."""
     if isinstance(column.dtype, np.dtype) and column.dtype.kind != "O":
@@ -69,9 +75,7 @@ def clean_column(
     """The column as float64 or as a Categorical, with NaN where it is missing."""
     if isinstance(column.dtype, pd.CategoricalDtype) and not numeric:
         return _declared_levels(column, missing)
-    if column.dtype.kind in "biuf" or (
-        column.dtype == object and pd.api.types.infer_dtype(column) in _NUMERIC_CONTENTS
-    ):
+    if holds_numbers(column):
         values = as_floats(column, copy=True)
     else:
         codes, distinct = factorize(column, name)

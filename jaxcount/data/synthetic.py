@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from jaxcount.errors import InputError
+from jaxcount.options import check_flag, check_whole
 
 MAX_ROWS = 50_000_000
 
@@ -52,8 +53,8 @@ def make_design(
         ``{"distribution": "bernoulli", "p": 0.3, "time_varying": True}``.
         A covariate is drawn once for each person unless it is time-varying.
     """
-    _check_whole("subjects", subjects, 1)
-    _check_whole("seed", seed, 0)
+    check_whole("subjects", subjects, 1)
+    check_whole("seed", seed, 0)
     _check_number("jitter", jitter, 0, math.inf)
     _check_number("dropout", dropout, 0, 1)
     _check_number("missingness", missingness, 0, 1)
@@ -83,7 +84,7 @@ def make_design(
 def _planned_times(times: Sequence[float] | int, subjects: int) -> np.ndarray:
     planned = np.asarray(times)
     if planned.ndim == 0:
-        _check_whole("times", times, 1)
+        check_whole("times", times, 1)
     elif (
         planned.ndim > 1
         or not planned.size
@@ -121,21 +122,15 @@ def _draw_covariate(
         if key not in defaults:
             raise InputError(f"Covariate `{name}` has no setting `{key}`. Choose from {', '.join(defaults)}.")
     settings = defaults | settings
-    if not isinstance(settings["time_varying"], bool):
-        raise InputError(f"`{name}.time_varying` must be true or false, not {settings['time_varying']!r}.")
+    varying = check_flag(f"{name}.time_varying", settings["time_varying"])
 
-    unit = np.arange(len(person)) if settings["time_varying"] else person
+    unit = np.arange(len(person)) if varying else person
     if distribution == "bernoulli":
         _check_number(f"{name}.p", settings["p"], 0, 1)
         return rng.binomial(1, settings["p"], unit[-1] + 1)[unit]
     _check_number(f"{name}.mean", settings["mean"], -math.inf, math.inf)
     _check_number(f"{name}.sd", settings["sd"], 0, math.inf)
     return rng.normal(settings["mean"], settings["sd"], unit[-1] + 1)[unit]
-
-
-def _check_whole(name: str, value: Any, lowest: int) -> None:
-    if not isinstance(value, Integral) or int(value) < lowest:
-        raise InputError(f"`{name}` must be a whole number of at least {lowest}, not {value!r}.")
 
 
 def _check_number(name: str, value: Any, lowest: float, highest: float) -> None:

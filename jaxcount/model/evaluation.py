@@ -7,16 +7,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from pandas.api.types import infer_dtype
 
-from jaxcount.data.cells import as_floats
+from jaxcount.data.cells import as_floats, holds_numbers
 from jaxcount.errors import InputError
 from jaxcount.model.expressions import Column, Expression, IsLevel, Learned, Variable, columns_of
 from jaxcount.model.transforms import Constants
 
 MAX_LEVELS = 500
-
-_NUMBER_KINDS = ("floating", "integer", "mixed-integer-float", "decimal", "boolean", "empty")
 
 
 def require_columns(frame: pd.DataFrame, names: Iterable[str]) -> None:
@@ -41,10 +38,6 @@ def level_name(value: Any) -> str:
     return str(value)
 
 
-def _holds_numbers(column: pd.Series) -> bool:
-    return column.dtype.kind in "fiub" or (column.dtype == object and infer_dtype(column) in _NUMBER_KINDS)
-
-
 def _reads_as_number(values: Any) -> np.ndarray:
     text = pd.Series(values, dtype=object).astype(str).str.replace(",", ".")
     return pd.to_numeric(text, errors="coerce").notna().to_numpy()
@@ -57,7 +50,7 @@ class Evaluator:
         self.frame = frame
         self.learning = constants is None
         self.constants = dict(constants or {})
-        self._series: Callable[[str], pd.Series] = cache(lambda name: frame[name])
+        self._series: Callable[[str], Any] = cache(frame.__getitem__)
         self._numbers: dict[str, np.ndarray] = {}
         self._categories: dict[Expression, tuple[np.ndarray, list[str]]] = {}
 
@@ -101,16 +94,7 @@ class Evaluator:
     def is_factor(self, variable: Variable) -> bool:
         if variable.declared_factor or not isinstance(variable.expression, Column):
             return variable.declared_factor
-        name = variable.expression.name
-        column = self._series(name)
-        if isinstance(column.dtype, pd.CategoricalDtype):
-            return True
-        if _holds_numbers(column):
-            return False
-        # A few stray words, such as "n/a", do not make a column of numbers a factor.
-        if column.dtype.kind in "mM" or _reads_as_number(column.unique()[:MAX_LEVELS]).mean() >= 0.5:
-            raise InputError(f"{self._not_numbers(name)} If it is a factor, write C({name}).")
-        return True
+        return isinstance(self._series(variable.expression.name).dtype, pd.CategoricalDtype)
 
     def learn_levels(self, variable: Variable) -> tuple[str, ...]:
         """The levels that occur, in the column's order, but with the reference first."""
@@ -169,7 +153,7 @@ class Evaluator:
     def _column(self, name: str) -> np.ndarray:
         if name not in self._numbers:
             column = self._series(name)
-            if len(column) and not _holds_numbers(column):
+            if len(column) and not holds_numbers(column):
                 raise InputError(self._not_numbers(name))
             # Converted before any arithmetic, because narrow integers overflow silently.
             self._numbers[name] = as_floats(column)
