@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxcount.api.prepare import Prepared, Request
+from jaxcount.api.prepare import Prepared
+from jaxcount.api.request import Request
 from jaxcount.estimation.maximise import Plan
 from jaxcount.inference.record import Record
 from jaxcount.inference.saving.documents import Json

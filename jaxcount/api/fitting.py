@@ -7,7 +7,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from jaxcount.api.prepare import MAX_CLASSES, Fixed, Formulas, Prepared, Request, prepare
+from jaxcount.api.prepare import Prepared, prepare
+from jaxcount.api.request import MAX_CLASSES, Fixed, Formulas, Request
 from jaxcount.api.result import Fit, make_fit
 from jaxcount.api.values import Given, read_values
 from jaxcount.errors import InputError

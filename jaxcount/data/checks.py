@@ -67,6 +67,12 @@ def person_values(rows: Rows, column: str) -> np.ndarray:
     return np.asarray(values.astype(object)) if isinstance(values, pd.Categorical) else values
 
 
+def person_table(rows: Rows, columns: Sequence[str]) -> pd.DataFrame:
+    """The `person_values` of these columns, under the label of each person's first row."""
+    values = {name: person_values(rows, name) for name in columns}
+    return pd.DataFrame(values, index=rows.frame.index[rows.first_rows])
+
+
 def person_weights(rows: Rows, column: str, whole: bool) -> np.ndarray:
     """One positive weight for each person. `whole` asks for frequency weights."""
     values = rows.columns[column]

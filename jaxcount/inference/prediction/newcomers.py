@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxcount.data.checks import check_binary, check_counts, person_values
+from jaxcount.data.checks import person_table
 from jaxcount.data.rows import Rows, select_rows
 from jaxcount.data.wording import show
 from jaxcount.errors import InputError
-from jaxcount.model.design import Design, outcome_values
+from jaxcount.model.design import Design
+from jaxcount.model.outcomes import checked_outcome
 from jaxcount.model.spec import Model, Sample
 
 
@@ -37,16 +38,16 @@ def read_rows(
 
 
 def new_sample(
-    model: Model, data: Any, missing: Sequence, counts: bool, distal: bool
+    model: Model, data: Any, missing: Sequence, counts: bool, distal: bool, real: Sequence[float] = ()
 ) -> tuple[Sample, pd.Index]:
-    """The evidence on each person, and their ids."""
+    """The evidence on each person, and their ids. `missing` and `real` are the fit's."""
     outcomes = ["count"] * counts + ["distal"] * distal
     parts = [part for part in model.parts if part == "membership" or (distal if part == "distal" else counts)]
     rows = read_rows(model, data, parts, missing, by_person=True, outcomes=outcomes)
-    return _filled(model, _sample(model, rows, parts)), rows.subjects
+    return _filled(model, _sample(model, rows, parts, real)), rows.subjects
 
 
-def _sample(model: Model, rows: Rows, parts: list[str]) -> Sample:
+def _sample(model: Model, rows: Rows, parts: list[str], real: Sequence[float]) -> Sample:
     """Every person, with the rows that are complete."""
     frame, size = rows.frame, len(rows.subjects)
     sample = Sample(np.zeros(0), np.zeros(0, int), {}, np.ones(size))
@@ -59,30 +60,21 @@ def _sample(model: Model, rows: Rows, parts: list[str]) -> Sample:
         if complete.any():
             seen = replace(rows, frame=frame[complete], person=rows.person[complete])
             designs = {part: model.parts[part].design(seen.frame) for part in model.row_parts}
-            sample = replace(sample, y=_outcome(model, "count", seen), person=seen.person)
+            y = checked_outcome(model.parts["count"].distinct[0].formula, model.family, seen, real)
+            sample = replace(sample, y=y, person=seen.person)
     for part in {"membership", "distal"} & set(parts):
-        formula = model.parts[part].distinct[0].formula
-        persons = pd.DataFrame(index=frame.index[np.unique(rows.person, return_index=True)[1]])
-        for name in formula.columns:
-            persons[name] = person_values(rows, name)
+        persons = person_table(rows, model.parts[part].distinct[0].formula.columns)
         designs[part] = model.parts[part].design(persons)
         if part == "distal":
-            sample = replace(sample, distal=_distal_values(model, replace(rows, frame=persons)))
+            sample = replace(sample, distal=_distal_values(model, replace(rows, frame=persons), real))
     return replace(sample, designs=designs)
 
 
-def _outcome(model: Model, part: str, rows: Rows) -> np.ndarray:
-    formula, link = model.parts[part].distinct[0].formula, model.family_of(part).link
-    y = outcome_values(formula, rows.frame)
-    if link != "identity":
-        (check_counts if link == "log" else check_binary)(y, rows, str(formula.outcome))
-    return y
-
-
-def _distal_values(model: Model, persons: Rows) -> np.ndarray:
+def _distal_values(model: Model, persons: Rows, real: Sequence[float]) -> np.ndarray:
     known = persons.frame.notna().all(axis=1).to_numpy()
     values, frame = np.full(len(known), np.nan), persons.frame[known]
-    column = model.parts["distal"].distinct[0].formula.outcome_column
+    formula = model.parts["distal"].distinct[0].formula
+    column = formula.outcome_column
     if levels := model.distal_levels:
         values[known] = pd.Index(levels).get_indexer(pd.Index(frame[column]))
         if (values < 0).any():
@@ -91,7 +83,7 @@ def _distal_values(model: Model, persons: Rows) -> np.ndarray:
                 f"fitted data had {show(levels[0])} and {show(levels[1])}. Use those, or leave it empty."
             )
     elif known.any():
-        values[known] = _outcome(model, "distal", replace(persons, frame=frame))
+        values[known] = checked_outcome(formula, model.distal_family, replace(persons, frame=frame), real)
     return values
 
 

@@ -1,0 +1,48 @@
+"""A person-level outcome: its values, and the family that they imply."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from jaxcount.data.checks import person_table
+from jaxcount.data.rows import Rows
+from jaxcount.errors import InputError
+from jaxcount.likelihood.families import FAMILIES
+from jaxcount.model.formula import Formula
+from jaxcount.model.outcomes import checked_outcome
+from jaxcount.options import check_choice
+
+
+def distal_outcome(
+    formula: Formula, family: str | None, rows: Rows, real: Sequence[float] = ()
+) -> tuple[np.ndarray, str]:
+    """One value for each person, NaN where it is missing; and the name of its family."""
+    columns = [name for name in formula.columns if name not in formula.predictor_columns]
+    persons = person_table(rows, columns)
+    known = persons.notna().all(axis=1).to_numpy()
+    levels = persons.loc[known, columns[0]].nunique()
+    if levels < 2:
+        raise InputError(f"The distal outcome `{formula.outcome}` does not vary. Check its missing codes.")
+    if family is None and levels > 2:
+        raise InputError(
+            f"The distal outcome `{formula.outcome}` has {levels} different values. Name its family: "
+            'distal_family="gaussian" for a continuous one, or "poisson" or "nbinom2" for a count.'
+        )
+    family = check_choice("distal_family", family or "bernoulli", FAMILIES)
+    values = np.full(len(persons), np.nan)
+    if family == "bernoulli" and (both := two_values(formula, rows)):
+        values[known] = persons.loc[known, columns[0]] == both[1]
+    else:
+        own = replace(rows, frame=persons[known], person=np.flatnonzero(known))
+        values[known] = checked_outcome(formula, FAMILIES[family], own, real)
+    return values, family
+
+
+def two_values(formula: Formula, rows: Rows) -> tuple[str | float, ...]:
+    """Those of an untransformed outcome that has just two, in order."""
+    if formula.outcome_column is None:
+        return ()
+    levels = pd.Categorical(rows.frame[formula.outcome_column]).remove_unused_categories().categories
+    return tuple(levels.tolist()) if len(levels) == 2 else ()

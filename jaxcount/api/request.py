@@ -1,0 +1,141 @@
+"""The arguments that describe a model, checked before any data are seen."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeGuard
+
+from jaxcount.errors import InputError
+from jaxcount.likelihood.families import FAMILIES, CountFamily
+from jaxcount.model.formula import Formula, parse_formula
+from jaxcount.options import check_choice, check_flag, check_whole
+
+MAX_CLASSES = 30
+
+Formulas = str | Sequence[str]
+Fixed = Mapping[str, float | Mapping[int, float]]
+
+
+@dataclass(frozen=True)
+class Request:
+    """The arguments of `fit` that say what the model is."""
+
+    formula: Formulas
+    family: str = "poisson"
+    hurdle: Formulas | None = None
+    zero_inflated: Formulas | None = None
+    correlated: bool = False
+    subject: str | None = None
+    classes: int | None = None
+    never_users: bool = False
+    common: str | Sequence[str] = ()
+    fixed: Fixed | None = None
+    membership: str | None = None
+    distal: str | None = None
+    distal_family: str | None = None
+    frequency_weights: str | None = None
+    sampling_weights: str | None = None
+    missing: Sequence[float | str] = ()
+    real: Sequence[float] = ()
+
+    def __post_init__(self) -> None:
+        for name in ("subject", "frequency_weights", "sampling_weights"):
+            if not isinstance(value := getattr(self, name), str | None):
+                raise InputError(f"`{name}` must be the name of a column, not a {type(value).__name__}.")
+        if not isinstance(self.common, str | list | tuple) or not all(
+            isinstance(key, str) for key in self.common
+        ):
+            raise InputError(
+                f'`common` is {self.common!r}; it must list names, as in ["random", "count:male"].'
+            )
+
+    @cached_property
+    def formulas(self) -> dict[str, list[Any]]:
+        """For each part, a formula for each class; None for the class of never users."""
+        return _parse(self)
+
+    def distinct(self, part: str) -> list[Formula]:
+        return list({formula.text: formula for formula in self.formulas[part] if formula}.values())
+
+    @cached_property
+    def person_column(self) -> str | None:
+        """From `subject` or the random terms."""
+        named = [
+            self.subject,
+            *(formula.subject for part in self.formulas for formula in self.distinct(part)),
+        ]
+        subjects = list(dict.fromkeys(name for name in named if name is not None))
+        if len(subjects) > 1:
+            raise InputError(
+                f"The model groups rows by both `{subjects[0]}` and `{subjects[1]}`. jaxcount fits one "
+                "grouping factor: use the same column in every random term and in `subject`."
+            )
+        if not subjects and len(self.formulas["count"]) > 1:
+            raise InputError(
+                'A mixture must know whose rows belong together. Name the person column, as in subject="id". '
+                "If every row is its own person, add a column of row numbers."
+            )
+        return subjects[0] if subjects else None
+
+    @property
+    def fixed_values(self) -> tuple[tuple[int, str, float], ...]:
+        """`fixed`, as a model holds it."""
+        classes = len(self.formulas["count"])
+        try:
+            entries = [
+                (int(klass), key, float(value))
+                for key, values in (self.fixed or {}).items()
+                for klass, value in (values.items() if isinstance(values, Mapping) else [(0, values)])
+            ]
+        except (AttributeError, TypeError, ValueError):
+            raise InputError(
+                '`fixed` must look like {"count:day": 0} for all classes, '
+                'or {"count:day": {1: 0}} for class 1.'
+            ) from None
+        for klass, key, _ in entries:
+            if not 0 <= klass <= classes:
+                raise InputError(f"`fixed` names class {klass} for `{key}`; the classes are 1 to {classes}.")
+        return tuple(entries)
+
+
+def _parse(request: Request) -> dict[str, list[Any]]:
+    family = FAMILIES[check_choice("family", request.family, FAMILIES)]
+    never = int(check_flag("never_users", request.never_users))
+    listed = [len(f) + never for f in (request.formula, request.hurdle, request.zero_inflated) if _is_list(f)]
+    asked = request.classes if request.classes is not None else (listed or [1 + never])[0]
+    classes = check_whole("classes", asked, 1 + never, MAX_CLASSES)
+    if request.hurdle is not None and request.zero_inflated is not None:
+        raise InputError("Give `hurdle` or `zero_inflated`, not both: each accounts for the same zeros.")
+
+    def by_class(text: Any, argument: str, outcome: bool) -> list[Any]:
+        texts = list(text) if _is_list(text) else [text] * (classes - never)
+        if len(texts) != classes - never:
+            raise InputError(
+                f"`{argument}` lists {len(texts)} formulas for {classes - never} classes"
+                f"{' of users' if never else ''}. Give one formula, or one for each."
+            )
+        return [None] * never + [parse_formula(one, argument, outcome) for one in texts]
+
+    formulas = {"count": by_class(request.formula, "formula", True)}
+    if len({formula.outcome for formula in formulas["count"] if formula}) > 1:
+        raise InputError("The classes' formulas have different outcomes. Write the same left side in each.")
+    for part, argument in (("nonzero", "hurdle"), ("inflation", "zero_inflated")):
+        if (text := getattr(request, argument)) is not None:
+            formulas[part] = by_class(text, argument, False)
+    if not isinstance(family, CountFamily) and (len(formulas) > 1 or (never and family.link == "identity")):
+        raise InputError(f"A zero part or a class of never users needs a count family, not {family.name!r}.")
+    for part in ("distal", "membership"):
+        if (text := getattr(request, part)) is not None:
+            formula = parse_formula(text, part, part == "distal")
+            if formula.random or (formula.offsets and part == "membership"):
+                raise InputError(f"`{part}` has one value for each person: remove its random term or offset.")
+            formulas[part] = [formula] * classes
+    if "membership" in formulas and classes == 1:
+        raise InputError("`membership` predicts the class, and there is one. Set `classes` to 2 or more.")
+    if request.distal_family is not None and "distal" not in formulas:
+        raise InputError("`distal_family` is given without a `distal` formula. Add one, or remove it.")
+    return formulas
+
+
+def _is_list(formulas: Any) -> TypeGuard[Sequence[str]]:
+    return isinstance(formulas, list | tuple)
