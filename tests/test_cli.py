@@ -43,12 +43,24 @@ def run(capsys, tmp_path, monkeypatch):
     return run
 
 
+def imports_of(*arguments):
+    """A whole process's output, and the modules that it imported."""
+    command = [sys.executable, "-X", "importtime", "-m", "jaxcount", *map(str, arguments)]
+    result = subprocess.run(command, capture_output=True, text=True)
+    return result.stdout + result.stderr, {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
+
+
 def test_help_imports_nothing_heavy():
-    command = [sys.executable, "-X", "importtime", "-m", "jaxcount", "fit", "--help"]
-    result = subprocess.run(command, capture_output=True, text=True, check=True)
-    assert "--zero-inflated" in result.stdout
-    imported = {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
+    output, imported = imports_of("fit", "--help")
+    assert "--zero-inflated" in output
     assert not imported & {"jax", "numpy", "pandas"}
+
+
+def test_reading_a_plain_file_for_a_plain_formula_imports_few_libraries(tmp_path):
+    (tmp_path / "data.csv").write_text("g,y\na,1\nb,2\na,3\nb,0\n")
+    output, imported = imports_of("fit", tmp_path / "data.csv", "--formula", "y ~ g", "--reference-class", 2)
+    assert "Error: `reference_class` is 2" in output
+    assert not imported & {"chardet", "formulaic", "jinja2", "matplotlib", "narwhals", "rich", "scipy.stats"}
 
 
 @pytest.mark.parametrize(

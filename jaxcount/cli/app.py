@@ -1,5 +1,6 @@
 """The commands' arguments. Their work is imported on use, so that `--help` needs neither pandas nor JAX."""
 
+import atexit
 import gc
 import inspect
 import io
@@ -14,8 +15,8 @@ from typing import Annotated, Any
 
 import typer
 
+import jaxcount
 from jaxcount.cli.settings import EnumerateSettings, FitSettings, ReadSettings
-from jaxcount.cli.study import study
 from jaxcount.data.drafts import remove_drafts
 from jaxcount.errors import InputError
 
@@ -114,7 +115,27 @@ def simulate(
     run_simulate(config.expanduser(), out.expanduser(), overwrite, seed)
 
 
-app.command()(study)
+@app.command()
+def study(
+    config: Annotated[Path, typer.Argument(metavar="CONFIG.toml", help="Truths, designs and fitted models.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The study's folder. An earlier run resumes.")],
+    replications: Annotated[int | None, typer.Option(metavar="N", help="Overrides the config's.")] = None,
+    shard: Annotated[str | None, typer.Option(metavar="I/N", help="Run only part I of N, from 1.")] = None,
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask cluster.")
+    ] = None,
+    device: Annotated[str | None, typer.Option(metavar="cpu|gpu", help="Where to compute.")] = None,
+    report: Annotated[bool, typer.Option(help="Write the HTML report beside the tables.")] = True,
+    progress: Annotated[bool, typer.Option(help="Show progress and the time remaining.")] = True,
+) -> None:
+    """Run or resume a simulation study of class enumeration."""
+    jaxcount.enable_compile_cache()
+    options: dict[str, Any] = {"shard": shard, "scheduler": scheduler, "device": device, "progress": progress}
+    result = jaxcount.run_study(config, out, replications=replications, report=report, **options)
+    if result:
+        print(f"{result}\n\nThe results are in {out}.")
+    else:
+        print(f"Shard {shard} is done. The last shard to finish writes the results in {out}.")
 
 
 @app.command()
@@ -135,6 +156,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     # Importing and tracing make millions of long-lived objects, which frequent collections only revisit.
     gc.set_threshold(100_000)
+    # Nor need the interpreter search them at exit, which would take a tenth of a short fit's time.
+    atexit.register(gc.freeze)
     handler = signal.signal(signal.SIGINT, _interrupt)
     try:
         app(args=arguments, prog_name="jaxcount")

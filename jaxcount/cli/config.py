@@ -15,14 +15,14 @@ from jaxcount.cli.settings import (
     DesignSettings,
     EnumerateSettings,
     FitSettings,
-    ModelSettings,
     ReadSettings,
+    Settings,
     SimulateSettings,
     Variant,
 )
 from jaxcount.errors import InputError
 
-Kind = TypeVar("Kind", bound=ModelSettings)
+Kind = TypeVar("Kind", bound=Settings)
 Fitting = TypeVar("Fitting", bound=FitSettings)
 
 _TABLES = {"design": DesignSettings, "classes": ClassSettings, "read": ReadSettings, "variants": Variant}
@@ -71,10 +71,13 @@ def simulate_settings(config: Path, seed: int | None = None) -> SimulateSettings
         raise InputError(f'{config} needs a formula, such as formula = "y ~ time + (1 | id)".')
     if (settings.data is None) == (settings.design is None):
         raise InputError(f'{config} needs exactly one of a [design] table and data = "file.csv".')
-    classes = settings.classes or []
-    if len(classes) > 1 and not settings.membership and any(table.share is None for table in classes):
-        raise InputError(f"In {config}, every [[classes]] table needs a `share`.")
+    check_shares(settings.classes or [], settings.membership, config)
     return settings
+
+
+def check_shares(classes: list[ClassSettings], membership: str | None, source: Path | str) -> None:
+    if len(classes) > 1 and not membership and any(table.share is None for table in classes):
+        raise InputError(f"In {source}, every table of `classes` needs a `share`.")
 
 
 def read_config(path: Path) -> dict[str, Any]:
@@ -125,7 +128,7 @@ def class_range(classes: Any) -> Any:
     return [number for numbers in ranges for number in numbers]
 
 
-def validate(kind: type[Kind], keys: Mapping[str, Any], given: Mapping[str, Any], source: Path) -> Kind:
+def validate(kind: type[Kind], keys: Mapping[str, Any], given: Mapping[str, Any], source: Path | str) -> Kind:
     merged = {**keys, **{name: value for name, value in given.items() if name not in _READING}}
     reading = {name: value for name, value in given.items() if name in _READING}
     if reading and isinstance(keys.get("read", {}), dict):
@@ -139,7 +142,11 @@ def validate(kind: type[Kind], keys: Mapping[str, Any], given: Mapping[str, Any]
 
 
 def _explain(
-    problem: Mapping[str, Any], kind: Any, keys: Mapping[str, Any], given: Mapping[str, Any], source: Path
+    problem: Mapping[str, Any],
+    kind: Any,
+    keys: Mapping[str, Any],
+    given: Mapping[str, Any],
+    source: Path | str,
 ) -> str:
     location = problem["loc"]
     expected = problem["msg"].removeprefix("Input ").split(", unable")[0]

@@ -1,7 +1,9 @@
 """`fit` and `enumerate`. JAX is imported only after the settings and output paths have been checked."""
 
+import gc
 from collections.abc import Mapping
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -93,8 +95,17 @@ def _begin(
         for name in (*_STEPWISE, "distal_family"):
             arguments.pop(name, None)
     new_rows = prediction_rows(settings, data) if settings.predict else None
+    _import_estimator()
     jaxcount.enable_compile_cache()
     return data, arguments, new_rows
+
+
+def _import_estimator() -> None:
+    """JAX's many objects last as long as the process, so the garbage collector is kept from them."""
+    gc.disable()
+    import_module("jaxcount.api.fitting")
+    gc.freeze()
+    gc.enable()
 
 
 def _arguments(settings: FitArguments) -> dict[str, Any]:

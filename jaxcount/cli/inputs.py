@@ -7,12 +7,13 @@ import pandas as pd
 
 import jaxcount
 from jaxcount.cli.config import simulate_settings
-from jaxcount.cli.settings import FitSettings, ModelSettings, SimulateSettings
+from jaxcount.cli.settings import ClassSettings, FitSettings, ModelSettings, SimulateSettings
 from jaxcount.data.names import fold
 from jaxcount.data.reading import read
 from jaxcount.data.synthetic import make_design
 from jaxcount.data.tables import load_table
 from jaxcount.errors import InputError
+from jaxcount.model.formula import parse_formula
 
 _DATE_KEYS = ("date", "time", "unit", "date_format")
 
@@ -62,16 +63,17 @@ def simulated_data(settings: SimulateSettings) -> pd.DataFrame:
         model.setdefault("subject", data.columns[0])
     if settings.params is not None:
         return jaxcount.simulate(data=data, params=parameter_table(settings.params), **model)
-    classes = settings.classes or []
-    params = [table.given(but=("share",)) for table in classes]
-    if len(classes) > 1 and any(table.share is not None for table in classes):
-        model["shares"] = [table.share for table in classes]
-    return jaxcount.simulate(data=data, params=params, **model)
+    return jaxcount.simulate(data=data, **class_arguments(settings.classes or []), **model)
+
+
+def class_arguments(classes: list[ClassSettings]) -> dict[str, Any]:
+    """The `params` of `simulate`, and its `shares` if the tables give any."""
+    params = {"params": [table.given(but=("share",)) for table in classes]}
+    shares = [table.share for table in classes]
+    return {"shares": shares, **params} if len(classes) > 1 and set(shares) != {None} else params
 
 
 def _subject(settings: ModelSettings) -> str | None:
-    from jaxcount.model.formula import parse_formula
-
     named = [settings.subject]
     for argument in ("formula", "hurdle", "zero_inflated"):
         texts = getattr(settings, argument) or []

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from jaxcount.data.output import check_writable, write_csv
+from jaxcount.data.drafts import check_writable
+from jaxcount.data.output import write_csv
 from jaxcount.errors import InputError
 
 

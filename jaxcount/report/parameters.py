@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit
 
 from jaxcount.data.wording import show
 from jaxcount.inference.record import Record
@@ -101,8 +100,9 @@ def _distal_by_class(model: Model, params: pd.DataFrame) -> Iterator[Table]:
     if rows.empty or link == "identity":
         return
     name = "Probability" if link == "logit" else "Mean"
+    inverse = (lambda logit: 1 / (1 + np.exp(-logit))) if link == "logit" else np.exp
     with np.errstate(over="ignore"):
-        shown = rows[["estimate", "ci_low", "ci_high"]].apply(expit if link == "logit" else np.exp)
+        shown = rows[["estimate", "ci_low", "ci_high"]].apply(inverse)
     notes = []
     if len(part.fixed_names) > 1 or part.distinct[0].formula.offsets:
         notes.append("With the outcome's covariates and offsets at zero, or at their reference levels.")

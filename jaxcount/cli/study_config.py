@@ -1,0 +1,121 @@
+"""A study's config: its keys, and the checked description that they make."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, fields, make_dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from jaxcount.api.values import given_entries
+from jaxcount.cli.config import check_shares, class_range, read_config, validate
+from jaxcount.cli.inputs import class_arguments, parameter_table
+from jaxcount.cli.settings import ClassSettings, DesignSettings, ModelSettings, Settings
+from jaxcount.errors import InputError
+from jaxcount.study import conditions
+from jaxcount.study.summaries import ALL_MODELS
+
+Tables = dict[str, dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class StudySettings(Settings):
+    replications: int
+    design: dict[str, Any]
+    truths: Tables
+    models: Tables
+    vary: dict[str, list[Any]] = field(default_factory=dict)
+    seed: int | None = None
+    starts: int | None = None
+    batch: int | None = None
+    nodes: int | Literal["auto"] | None = None
+    se: str | None = None
+    bic_n: str | None = None
+    vlmr: bool | None = None
+    blrt: int | None = None
+    blrt_starts: int | None = None
+    alpha: float | None = None
+
+
+# The study has one seed, and its design names the person column.
+_Model: Any = make_dataclass(
+    "_Model",
+    [(key.name, key.type, None) for key in fields(ModelSettings) if key.name not in ("seed", "subject")],
+    bases=(Settings,),
+    frozen=True,
+)
+
+
+@dataclass(frozen=True)
+class StudyTruth(_Model):
+    classes: list[ClassSettings] | None = None
+    params: str | None = None
+
+
+@dataclass(frozen=True)
+class StudyModel(_Model):
+    classes: list[int] | None = None
+    common: str | list[str] | None = None
+    fixed: dict[str, float | dict[int, float]] | None = None
+
+
+def describe_study(config: str | os.PathLike[str] | Mapping[str, Any]) -> tuple[dict[str, Any], int]:
+    """A checked description that refers to no other file, and the number of replications."""
+    if isinstance(config, Mapping):
+        keys, source, home = dict(config), "the config", Path()
+    else:
+        path = Path(config).expanduser()
+        keys, source, home = read_config(path), str(path), path.parent
+    settings = validate(StudySettings, keys, {}, source)
+    for name, table in (("truths", settings.truths), ("models", settings.models), *settings.vary.items()):
+        if not table:
+            raise InputError(f"In {source}, `{name}` is empty. Give it at least one entry.")
+    search = settings.given(but=("replications", "design", "truths", "models", "vary"))
+    search["nodes"] = None if settings.nodes == "auto" else settings.nodes
+
+    # A varied key need not stand in [design] too.
+    design_keys = {key.name for key in fields(DesignSettings)}
+    firsts = {key: values[0] for key, values in settings.vary.items() if key in design_keys}
+    design = validate(DesignSettings, firsts | settings.design, {}, f"[design] of {source}").given()
+    for key in firsts:
+        for value in settings.vary[key]:
+            validate(DesignSettings, design | {key: value}, {}, f"[vary] of {source}")
+    if ALL_MODELS in settings.models:
+        raise InputError(f"The results use the label {ALL_MODELS!r}. In {source}, give that model another.")
+    truths = {
+        label: _truth(own, f"truth {label!r} of {source}", home) for label, own in settings.truths.items()
+    }
+    models = {}
+    for label, own in settings.models.items():
+        classes = own.get("classes", "1-5")
+        listed = class_range(list(classes) if isinstance(classes, range | tuple) else classes)
+        models[label] = _model(StudyModel, own | {"classes": listed}, f"model {label!r} of {source}")
+    description = {"design": design, "truths": truths, "models": models, "vary": settings.vary}
+    return description | {"search": asdict(conditions.Settings(**search))}, settings.replications
+
+
+def _model(kind: Any, keys: Mapping[str, Any], where: str) -> dict[str, Any]:
+    given = validate(kind, keys, {}, where).given()
+    if "formula" not in given:
+        raise InputError(f"In {where}, `formula` is missing.")
+    return given
+
+
+def _truth(keys: Mapping[str, Any], where: str, home: Path) -> dict[str, Any]:
+    """As the arguments of `simulate`, with a list of parameters for the classes."""
+    truth = _model(StudyTruth, keys, where)
+    classes = truth.pop("classes", [])
+    if bool(classes) == ("params" in truth):
+        raise InputError(f'In {where}, give either `classes`, a table for each, or params = "params.csv".')
+    if not classes:
+        return truth | {"params": _by_class(home / Path(truth["params"]).expanduser())}
+    check_shares(classes, truth.get("membership"), where)
+    return truth | class_arguments(classes)
+
+
+def _by_class(path: Path) -> list[dict[str, dict[str, float]]]:
+    entries = given_entries(parameter_table(str(path)), "params")
+    params: list[dict] = [{} for _ in range(min(max([1, *(entry[0] for entry in entries)]), 100))]
+    for klass, part, term, value in entries:
+        for own in params[klass - 1 : klass] if klass else params:
+            own.setdefault(part, {})[term] = value
+    return params
