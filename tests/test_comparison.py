@@ -4,6 +4,7 @@ from catalogue import PLAIN, data, design, fitted
 from scipy import optimize, stats
 
 import jaxcount as jc
+from jaxcount.inference.nesting import boundary_count
 
 
 @pytest.fixture(scope="module")
@@ -48,6 +49,12 @@ def test_the_bootstrap_agrees_with_the_chi_square_where_that_holds():
     assert drawn.p_value == pytest.approx(jc.lr_test(*fits).p_value, abs=0.06)
 
 
+def test_a_variance_and_overdispersion_are_two_boundaries():
+    fits = jc.fit("y ~ time + male", data("nbinom2")), fitted("nbinom2")
+    assert boundary_count(*(fit._with_data().solution.objective for fit in fits)) == 2
+
+
+@pytest.mark.slow
 def test_several_boundaries_at_once_get_the_bootstrap(frame):
     larger = jc.fit("y ~ time + male", frame, family="nbinom2", zero_inflated="~ 1")
     assert jc.lr_test(jc.fit("y ~ time + male", frame), larger).reference.startswith("bootstrap")
@@ -56,10 +63,8 @@ def test_several_boundaries_at_once_get_the_bootstrap(frame):
 @pytest.mark.parametrize(
     ("formula", "arguments", "message"),
     [
-        ("y ~ male + age", {}, "not nested"),
+        ("y ~ male + I(time**2)", {}, "not nested"),
         ("y ~ time + male + offset(age)", {}, "not nested"),
-        ("y ~ time", {"hurdle": "~ 1"}, "not nested"),
-        ("y ~ time", {"subject": "id", "classes": 3}, "enumerate_classes"),
         ("y ~ time + gappy", {}, "different rows"),
         ("y ~ time + male", {"sampling_weights": "weight", "subject": "id"}, "sampling weights"),
     ],
@@ -68,6 +73,14 @@ def test_fits_that_do_not_compare_are_refused(frame, formula, arguments, message
     frame = frame.assign(gappy=frame.male.where(frame.index > 0), weight=1 + frame.male)
     with pytest.raises(jc.InputError, match=message):
         jc.lr_test(jc.fit("y ~ time", frame), jc.fit(formula, frame, **arguments))
+
+
+@pytest.mark.parametrize(
+    ("name", "message"), [("hurdle", "parts differ"), ("three_classes", "enumerate_classes")]
+)
+def test_other_parts_or_classes_are_refused(name, message):
+    with pytest.raises(jc.InputError, match=message):
+        jc.lr_test(jc.fit("y ~ time", data(name)), fitted(name))
 
 
 def test_the_profile_of_a_poisson_mean_is_the_textbook_one():
@@ -89,6 +102,11 @@ def test_a_fit_held_at_a_profile_limit_loses_the_critical_amount(frame):
         for limit in (row.ci_low, row.ci_high):
             held = jc.fit(PLAIN, frame, fixed={f"{row.part}:{row.term}": limit})
             assert 2 * (fit.loglik - held.loglik) == pytest.approx(3.841, abs=0.02)
+
+
+def test_profiles_refuse_what_is_no_name():
+    with pytest.raises(jc.InputError, match="`terms` names `3`"):
+        fitted("intercept").profile_intervals(3)
 
 
 def test_profiles_reach_the_edge_of_a_range(frame):

@@ -8,6 +8,7 @@ from catalogue import data, fitted
 from scipy import stats
 
 import jaxcount as jc
+from jaxcount.inference.prediction.predictions import _mixture_quantile
 
 U = np.linspace(-9, 9, 3601)
 
@@ -136,6 +137,19 @@ def test_forecasts_are_calibrated_for_a_correlated_hurdle_with_never_users():
     residuals = (rows.y[last] - table.estimate).groupby(np.digitize(table.estimate, [0.5, 2, 4]))
     assert len(residuals) == 4 and (residuals.mean().abs() < 3.5 * residuals.sem()).all()
     assert (table.ci_low == 0).eq(rows[~last].groupby("id").y.sum().to_numpy() == 0).all()
+
+
+@pytest.mark.parametrize("chance", [0.001, 0.025, 0.5, 0.975])
+def test_quantiles_of_normal_mixtures(chance):
+    rng = np.random.default_rng(0)
+    shares, centre = rng.dirichlet([0.5] * 4, 2000), rng.normal(0, 5, (2000, 4))
+    sd = np.exp(rng.normal(-1, 1.5, (2000, 4)))
+    found = _mixture_quantile(shares, centre, sd, chance)
+    np.testing.assert_allclose((shares * stats.norm.cdf(found, centre, sd)).sum(axis=1), chance, atol=2e-6)
+
+    shares, centre, sd = np.array([[0.9, 0.1]]), np.array([[-690.0, 1]]), np.array([[0.0, 2]])
+    truth = stats.norm.ppf((chance - 0.9) / 0.1, 1, 2) if chance > 0.9 else -690
+    assert _mixture_quantile(shares, centre, sd, chance).item() == pytest.approx(truth)
 
 
 def test_refusals():

@@ -4,7 +4,7 @@ from functools import cache
 import numpy as np
 import pandas as pd
 import pytest
-from by_hand import errors_by_differences
+from by_hand import errors_by_differences, written_fit
 from catalogue import data, fitted
 from scipy.special import expit
 
@@ -73,6 +73,21 @@ def test_a_slope_is_the_derivative_of_the_population_mean():
     rate = param(fit, "time").estimate.item() + covariance[0, 1] + covariance[1, 1] * np.array(at["time"])
     slopes = fit.simple_slopes("time", at, scale="difference")
     np.testing.assert_allclose(slopes.estimate, rate * fit.marginal_means(at).estimate, rtol=1e-5)
+
+
+def test_slopes_on_a_skewed_variable_hold_at_its_low_end():
+    rows, incomes = data("intercept").assign(income=lambda d: 1 + d.id), np.array([15.0, 200, 1e5])
+    fit = written_fit(rows, {"count": {"Intercept": 0, "log(income)": 0.5}}, formula="y ~ log(income)")
+    slopes = fit.simple_slopes("income", {"income": incomes}, "difference")
+    np.testing.assert_allclose(slopes.estimate, 0.5 / np.sqrt(incomes), rtol=1e-4)
+
+
+def test_a_jump_has_no_slope():
+    params = {"count": {"Intercept": 0, "time": 0.1, "I(time > 2)": 1}}
+    fit = written_fit(data("intercept"), params, formula="y ~ time + I(time > 2)")
+    np.testing.assert_allclose(fit.simple_slopes("time", {"time": [1, 3]}).estimate, np.exp(0.1))
+    with pytest.raises(jc.InputError, match="jumps at a value of `time`"):
+        fit.simple_slopes("time", {"time": [1, 2]})
 
 
 @pytest.mark.parametrize(
@@ -150,6 +165,11 @@ def test_common_and_fixed_parameters():
     np.testing.assert_allclose(table.chi2[1:3], fit.wald_tests().chi2)
     with pytest.raises(jc.InputError, match="does not differ"):
         fit.compare_classes("count:Intercept")
+
+
+def test_classes_are_compared_on_one_name():
+    with pytest.raises(jc.InputError, match="one name"):
+        fitted("three_classes").compare_classes(["count:time"])
 
 
 @pytest.mark.parametrize(

@@ -21,7 +21,10 @@ def test_a_sum_of_coefficients_is_a_coefficient_of_the_recoded_model():
     np.testing.assert_allclose(summed[columns], recoded[columns], rtol=1e-4)
 
 
-@pytest.mark.parametrize("weights", [{}, {"count": 1}, {"random": 1}, {"count:time": "a"}, {"count:tim": 1}])
+@pytest.mark.parametrize(
+    "weights",
+    [{}, {"count": 1}, {"random": 1}, {"count:time": "a"}, {"count:tim": 1}, {3: 1}, {"count:time": np.nan}],
+)
 def test_bad_weights(weights):
     with pytest.raises(jc.InputError):
         fitted("intercept").linear_combination(weights)

@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_list_like
 
 from jaxcount.api.fitted import FitCore
 from jaxcount.errors import InputError
@@ -29,8 +30,8 @@ class Intervals(FitCore):
         fitted.refuse_sampling_weights("A profile likelihood")
         level, rows = check_level(level), list(range(len(estimates.rows)))
         if terms is not None:
-            keys = [terms] if isinstance(terms, str) else terms
-            wanted = {position for key in keys for position in estimates.slots.find(key, "terms")}
+            keys = terms if is_list_like(terms) else [terms]
+            wanted = {position for key in keys for position in estimates.slots.find(str(key), "terms")}
             rows = [row for row in rows if estimates.rows[row][2] in wanted]
         ends = []
         with progress_bar(progress) as report:

@@ -1,12 +1,12 @@
 """A fit's predictions, marginal means and Wald tests."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from numbers import Real
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from jaxcount.api.fitted import FitCore
@@ -158,8 +158,10 @@ class Predictions(FitCore):
 
     def linear_combination(self, weights: Mapping[str, float], level: float = 0.95) -> pd.DataFrame:
         """A weighted sum of coefficients in each class, such as `{"count:time": 1, "count:male:time": 1}`."""
-        numbers = isinstance(weights, Mapping) and all(isinstance(value, Real) for value in weights.values())
-        if not (numbers and weights):
+        pairs = weights.items() if isinstance(weights, Mapping) else ()
+        if not (
+            pairs and all(isinstance(k, str) and isinstance(v, Real) and math.isfinite(v) for k, v in pairs)
+        ):
             raise InputError('`weights` must look like {"count:time": 1, "count:male:time": 1}.')
         return wald.combination_table(self.estimates, weights, check_level(level))
 
@@ -177,6 +179,8 @@ class Predictions(FitCore):
         every one that differs by class. Differences are on the scale that the column `scale` names.
         """
         self._require_classes()
+        if not isinstance(parameter, str | None):
+            raise InputError(f'`parameter` is {parameter!r}; it must be one name, such as "count:time".')
         return wald.class_tests(self.estimates, parameter, check_level(level))
 
     def _target(self, kind: str) -> Target:
@@ -199,10 +203,12 @@ class Predictions(FitCore):
             return fitted
         # A row that lacks only its outcome has a prediction, unless it has a level that no fitted row has.
         rows = read_rows(model, fitted.source, parts, self._missing_codes, by_person)
-        for name, column in rows.frame.select_dtypes("category").items():
-            if isinstance(known := fitted.frame[name].dtype, pd.CategoricalDtype):
-                rows.frame[name] = column.cat.set_categories(known.categories)
-        return rows
+        factors = {
+            str(name): column.cat.set_categories(known.categories)
+            for name, column in rows.frame.select_dtypes("category").items()
+            if isinstance(known := fitted.frame[name].dtype, pd.CategoricalDtype)
+        }
+        return replace(rows, frame=rows.frame.assign(**factors))
 
     @cached_property
     def _fitted_posteriors(self) -> Posteriors:
@@ -221,7 +227,7 @@ class Predictions(FitCore):
         target, population = self._target(kind), None
         if self._fitted:
             rows, weights = self._fitted.prepared.rows, self._fitted.prepared.sample.weights
-            kept = np.unique(rows.person, return_index=True)[1] if kind == "distal" else slice(None)
+            kept = rows.first_rows if kind == "distal" else slice(None)
             population = Population(rows.frame.iloc[kept], weights[rows.person[kept]])
         averaged = check_choice("effects", effects, ("average", "zero")) == "average"
         grid = {} if at is None else at

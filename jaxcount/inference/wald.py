@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
-from scipy.special import chdtrc, ndtri
+from scipy.special import chdtrc, ndtr, ndtri
 
 from jaxcount.errors import InputError
 from jaxcount.inference.estimates import Estimates, scale_slope, to_scale, wald_scale
@@ -15,6 +15,19 @@ from jaxcount.model.spec import Model
 _TEST = ["chi2", "df", "p_value"]
 _DEPENDENT = 1e-11
 _RATIOS: dict[str | None, str] = {"log": "rate", "logit": "odds"}
+
+
+def wald_columns(estimate: np.ndarray, error: np.ndarray, level: float) -> dict[str, np.ndarray]:
+    """Each estimate's z test against zero, and its interval. A constant, whose error is zero, has no test."""
+    z, margin = estimate / np.where(error > 0, error, np.nan), ndtri((1 + level) / 2) * error
+    return {
+        "estimate": estimate,
+        "std_error": error,
+        "z": z,
+        "p_value": 2 * ndtr(-np.abs(z)),
+        "ci_low": estimate - margin,
+        "ci_high": estimate + margin,
+    }
 
 
 def wald_test(estimates: Estimates, values: np.ndarray, slopes: np.ndarray) -> tuple[float, int, float]:
@@ -70,17 +83,7 @@ def combination_table(estimates: Estimates, weights: Mapping[str, float], level:
 
     estimate, error = combined(estimates.raw), estimates.errors(estimates.slopes(combined))
     error[error == 0] = np.nan
-    margin = ndtri((1 + level) / 2) * error
-    columns = {
-        "class": np.arange(1, len(estimate) + 1),
-        "estimate": estimate,
-        "std_error": error,
-        "z": estimate / error,
-        "p_value": chdtrc(1, (estimate / error) ** 2),
-        "ci_low": estimate - margin,
-        "ci_high": estimate + margin,
-    }
-    return pd.DataFrame(columns)
+    return pd.DataFrame({"class": np.arange(1, len(estimate) + 1), **wald_columns(estimate, error, level)})
 
 
 def _term(model: Model, slot: Slot, klass: int) -> str:
@@ -102,11 +105,8 @@ def class_tests(estimates: Estimates, key: str | None, level: float) -> pd.DataF
         slot, owners = slots.slots[position], np.flatnonzero(slots.active[:, position])
         if len(set(source[owners, position])) < 2 or (key is None and slot.part == "membership"):
             continue
-        name, value, slope = (
-            (slot.part, slot.term, scales[position]),
-            values[:, position],
-            slopes[:, position],
-        )
+        name = slot.part, slot.term, scales[position]
+        value, slope = values[:, position], slopes[:, position]
         # Against a class in which it is free, so that no difference is a constant.
         base = owners[source[owners, position].argmax()]
         rest = owners[owners != base]

@@ -9,8 +9,9 @@ from functools import cache
 
 import numpy as np
 
-# The first axis of an array of moments. An average has these for its slopes, and then its value.
-CENTRE, VARIANCE, ZERO_CENTRE, ZERO_VARIANCE, COVARIANCE, LOG_DISPERSION, VALUE = range(7)
+# The first axis of an array of moments. An average ends with its value, after any slopes in these.
+MOMENTS, VALUE = 6, -1
+CENTRE, VARIANCE, ZERO_CENTRE, ZERO_VARIANCE, COVARIANCE, LOG_DISPERSION = range(MOMENTS)
 
 # A bounded function of the count part's predictor and the dispersion.
 Factor = Callable[[np.ndarray, np.ndarray], np.ndarray]
@@ -26,6 +27,10 @@ def normal_average(factor: Factor | None, sign: int, moments: np.ndarray, slopes
 
     The slopes in the variances are the means of second derivatives (Price's theorem), so they hold at zero.
     """
+    result = np.zeros((1 + MOMENTS * slopes, moments.shape[1]))
+    if factor is None and not sign:
+        result[VALUE] = 1
+        return result
     sd = np.sqrt(moments[VARIANCE]) * (factor is not None)
     along = np.divide(moments[COVARIANCE], sd, out=np.zeros_like(sd), where=sd > 0)
     across = np.sqrt(np.maximum(moments[ZERO_VARIANCE] - along**2, 0)) * abs(sign)
@@ -34,8 +39,7 @@ def normal_average(factor: Factor | None, sign: int, moments: np.ndarray, slopes
     outer, inner = np.ceil(2 * np.minimum(steepness, _STEEPEST)).astype(int)
     # Each row has the rule that it needs, so that its result does not depend on the other rows.
     rules = outer * (2 * _STEEPEST + 1) + inner
-    result = np.zeros((VALUE + 1, len(sd)))
-    for rule in np.unique(rules):
+    for rule in np.flatnonzero(np.bincount(rules)):
         members = np.flatnonzero(rules == rule)
         (nodes, weights), inner_rule = _trapezoid(outer[members[0]] / 2), _trapezoid(inner[members[0]] / 2)
         correlated = along[members].any()
@@ -49,7 +53,7 @@ def normal_average(factor: Factor | None, sign: int, moments: np.ndarray, slopes
             result[VALUE, rows] = (f[0] * p[0]) @ weights
             if slopes:
                 terms = (f[1] * p[0], f[2] * p[0] / 2, f[0] * p[1], f[0] * p[2] / 2, f[1] * p[1], f[3] * p[0])
-                result[:VALUE, rows] = [term @ weights for term in terms]
+                result[:MOMENTS, rows] = [term @ weights for term in terms]
     return result
 
 
@@ -59,9 +63,10 @@ def tilted_average(factor: Factor | None, sign: int, moments: np.ndarray, slopes
     shifted[CENTRE] += moments[VARIANCE]
     shifted[ZERO_CENTRE] += moments[COVARIANCE]
     result = normal_average(factor, sign, shifted, slopes)
-    result[VARIANCE] += result[CENTRE] + result[VALUE] / 2
-    result[CENTRE] += result[VALUE]
-    result[COVARIANCE] += result[ZERO_CENTRE]
+    if slopes:
+        result[VARIANCE] += result[CENTRE] + result[VALUE] / 2
+        result[CENTRE] += result[VALUE]
+        result[COVARIANCE] += result[ZERO_CENTRE]
     return result * np.exp(np.minimum(moments[CENTRE] + moments[VARIANCE] / 2, 600))
 
 

@@ -9,20 +9,19 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtr
 
 from jaxcount.data.rows import select_rows
 from jaxcount.errors import InputError
-from jaxcount.inference.prediction.targets import Quantity, Scale, Target
-from jaxcount.model.design import Coding
+from jaxcount.inference.prediction.targets import Quantity, Target
+from jaxcount.inference.wald import wald_columns
 from jaxcount.model.expressions import columns_of
 from jaxcount.model.padding import distinct_rows
 
 SCALES = ("ratio", "difference")
 MAX_POINTS = 10_000
 
-# Of a variable's range.
-_STEP = 1e-4
+# Of a variable's range. A skewed variable under a logarithm bends within a small part of that.
+_STEP = 1e-6
 
 
 @dataclass(frozen=True)
@@ -72,8 +71,14 @@ class Margins:
                 f"`{variable}` is a factor, which has no slope. Compare its levels with `contrasts`."
             )
         known = column if self.population is None else self.population.frame[variable]
-        step = _STEP * (np.ptp(known.to_numpy()) or max(known.abs().max() * _STEP, 1))
-        above, below = (self._evaluate({variable: shift}) for shift in (step, -step))
+        step = _STEP * (np.ptp(known.to_numpy()) or max(known.abs().max() / 1e4, 1))
+        above, below, far_above, far_below = (self._evaluate({variable: n * step}) for n in (1, -1, 2, -2))
+        near, far = above.value - below.value, far_above.value - far_below.value
+        if (np.abs(far - 2 * near) > 0.1 * np.abs(near) + 1e-9 * np.abs(above.value)).any():
+            raise InputError(
+                f"The prediction jumps at a value of `{variable}`, and has no slope there. Give other "
+                "values in `at`, or compare two with `contrasts`."
+            )
         return self._compare(self._labels(), above, below, scale, 2 * step)
 
     def _compare(
@@ -85,19 +90,12 @@ class Margins:
         if ratio:
             one, other = (_logarithm(quantity) for quantity in (one, other))
         change = Quantity(*(values / distance for values in one.minus(other)))
-        columns, errors = Scale().interval(estimates, change, self.level), estimates.errors(change.slopes)
-        z = change.value / np.where(errors > 0, errors, np.nan)
+        columns = wald_columns(change.value, estimates.errors(change.slopes), self.level)
         if ratio:
             with np.errstate(over="ignore"):
-                columns = {name: np.exp(values) for name, values in columns.items()}
-            errors = errors * columns["estimate"]
-        tests = {
-            "estimate": columns.pop("estimate"),
-            "std_error": errors,
-            "z": z,
-            "p_value": 2 * ndtr(-np.abs(z)),
-        }
-        return _join(labels, tests | columns)
+                columns |= {name: np.exp(columns[name]) for name in ("estimate", "ci_low", "ci_high")}
+            columns["std_error"] *= columns["estimate"]
+        return _join(labels, columns)
 
     def _evaluate(self, shifts: Mapping[str, float] | None = None) -> Quantity:
         """For each point of the grid and, within it, each class."""
@@ -130,26 +128,18 @@ class Margins:
     def _parts(self) -> tuple[str, ...]:
         return self.target.parts(membership=not self.by_class)
 
-    def _codings(self, parts: tuple[str, ...]) -> list[Coding]:
-        return [coding for part in parts for coding in self.target.model.parts[part].distinct]
-
-    def _predictors(self, parts: tuple[str, ...]) -> list[str]:
-        return list(
-            dict.fromkeys(name for own in self._codings(parts) for name in own.formula.predictor_columns)
-        )
-
     @property
     def _factor_columns(self) -> set[str]:
         return {
             name
-            for coding in self._codings(self._parts)
+            for coding in self.target.codings(self._parts)
             for variable in coding.formula.variables
             if variable.label in coding.levels
             for name in columns_of(variable.expression)
         }
 
     def _require_predictor(self, name: str, argument: str, parts: tuple[str, ...] | None = None) -> None:
-        if name not in (known := self._predictors(parts or self._parts)):
+        if name not in (known := self.target.predictors(parts or self._parts)):
             raise InputError(
                 f"{argument} names `{name}`, on which this prediction does not depend. "
                 f"Its predictors are: {', '.join(f'`{one}`' for one in known) or 'none'}."
@@ -180,7 +170,7 @@ class Margins:
     @cached_property
     def _grid(self) -> pd.DataFrame:
         names = list(self._values)
-        numeric = [name for own in self._codings(self._parts) for name in own.formula.numeric_columns]
+        numeric = [name for own in self.target.codings(self._parts) for name in own.formula.numeric_columns]
         rows = select_rows(self._points, names, numeric=[name for name in names if name in numeric])
         if rows.notes:
             raise InputError("`at` has a blank value. Remove it.")
@@ -189,7 +179,7 @@ class Margins:
     @cached_property
     def _others(self) -> Population:
         """The distinct rows of the covariates outside the grid, with weights that sum to 1."""
-        names = [name for name in self._predictors(self._parts) if name not in self._values]
+        names = [name for name in self.target.predictors(self._parts) if name not in self._values]
         if not names:
             return Population(pd.DataFrame(index=range(1)), np.ones(1))
         if self.population is None:

@@ -9,6 +9,7 @@ from scipy.special import expit
 from jaxcount.inference.prediction import integrals
 from jaxcount.inference.prediction.integrals import (
     CENTRE,
+    MOMENTS,
     VALUE,
     VARIANCE,
     normal_average,
@@ -51,8 +52,8 @@ def row_moments(
 ) -> np.ndarray:
     """[moment, row, class], for person effects with these covariances and means, which may differ by row."""
     parts = predictor_parts(model, outcome)
-    moments = np.zeros((VALUE, len(designs[outcome].offset), model.classes))
-    for part, centre in zip(parts, (CENTRE, integrals.ZERO_CENTRE), strict=False):
+    moments = np.zeros((MOMENTS, len(designs[outcome].offset), model.classes))
+    for centre, part in centre_terms(parts):
         design = designs[part]
         moments[centre] = design.fixed @ values.coefficients[part].T + design.offset[:, None]
         if means is not None:
@@ -69,6 +70,11 @@ def row_moments(
     return moments
 
 
+def centre_terms(parts: tuple[str, ...]) -> list[tuple[int, str]]:
+    """The first moments of these predictors, each with its part."""
+    return list(zip((CENTRE, integrals.ZERO_CENTRE), parts, strict=False))
+
+
 def covariance_terms(parts: tuple[str, ...]) -> list[tuple[int, str, str]]:
     """The second moments of these predictors, each with its two parts."""
     terms = [(VARIANCE, parts[0], parts[0])]
@@ -80,12 +86,13 @@ def covariance_terms(parts: tuple[str, ...]) -> list[tuple[int, str, str]]:
 def class_averages(
     model: Model, moments: np.ndarray, outcome: str, kind: str, slopes: bool = False
 ) -> np.ndarray:
-    """The "mean" or the "nonzero" chance: [slope in each moment and then the value, row, class]."""
+    """The "mean" or the "nonzero" chance: [any slope in each moment and then the value, row, class]."""
     family, zero_part = model.family_of(outcome), model.zero_part if outcome == "count" else None
     flat, sign = moments.reshape(len(moments), -1), _SIGNS[zero_part]
     if family.link == "identity":
-        result = np.zeros((VALUE + 1, flat.shape[1]))
-        result[CENTRE], result[VALUE] = 1, flat[CENTRE]
+        result = np.zeros((1 + MOMENTS * slopes, flat.shape[1]))
+        result[CENTRE] = 1
+        result[VALUE] = flat[CENTRE]
     elif family.link == "logit":
         result = normal_average(lambda eta, _: expit(eta), 0, flat, slopes)
     elif kind == "nonzero":
@@ -97,8 +104,10 @@ def class_averages(
         result = normal_average(factor, sign, flat, slopes) + tilted_average(factor, sign, flat, slopes)
     else:
         result = tilted_average(None, sign, flat, slopes)
-    users = np.array([coding is not None for coding in model.parts[outcome].codings])
-    return result.reshape(VALUE + 1, *moments.shape[1:]) * users
+    result = result.reshape(-1, *moments.shape[1:])
+    if outcome == "count" and model.never_users:
+        result[..., 0] = 0
+    return result
 
 
 def _chance_of_nonzero(family: CountFamily, eta: np.ndarray, dispersion: np.ndarray) -> np.ndarray:

@@ -38,7 +38,7 @@ class Grid(NamedTuple):
     normal: np.ndarray
     # [person, class, effect, dimension]: from a node to the effects, less their mean.
     spread: np.ndarray
-    # [person, class, node]
+    # [node, person, class]
     masses: np.ndarray
 
 
@@ -76,7 +76,7 @@ class Posteriors:
             shared = (nodes, normal, standardised[:, span, span].transpose(1, 2, 0))
             own = (self.means[..., span], roots)
             masses = _by_person(self.estimates, self.sample, _masses, shared, own, slice(index, index + 1))
-            grids.append(Grid(nodes, normal, loadings[..., span] @ roots, masses))
+            grids.append(Grid(nodes, normal, loadings[..., span] @ roots, np.moveaxis(masses, -1, 0).copy()))
         return grids
 
 

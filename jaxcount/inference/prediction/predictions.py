@@ -9,13 +9,15 @@ from scipy.special import ndtr, ndtri
 
 from jaxcount.data.rows import Rows
 from jaxcount.inference.prediction.integrals import VALUE
+from jaxcount.inference.prediction.means import centre_terms
 from jaxcount.inference.prediction.posteriors import Grid, Posteriors
 from jaxcount.inference.prediction.targets import Designs, Quantity, Target
 
 Columns = dict[str, np.ndarray]
 
 _NEGLIGIBLE_CLASS = 1e-6
-_BISECTIONS = 40
+_MOST_STEPS = 60
+_CLOSE_CHANCE = 1e-11
 
 
 def predict_population(
@@ -49,10 +51,7 @@ def _aligned(
 ) -> pd.DataFrame:
     """A row for each of the user's, or one such block for each class. `predict` gets a chunk and its rows."""
     model, index = target.model, rows.source.index
-    inputs = {
-        name for part in parts for own in model.parts[part].distinct for name in own.formula.predictor_columns
-    }
-    kept = np.flatnonzero(usable & rows.frame[list(inputs)].notna().to_numpy().all(axis=1))
+    kept = np.flatnonzero(usable & rows.frame[target.predictors(parts)].notna().to_numpy().all(axis=1))
     blocks = model.classes if by_class else 1
     columns = {name: np.full((blocks, len(index)), np.nan) for name in ("estimate", "ci_low", "ci_high")}
     if len(kept):
@@ -79,13 +78,14 @@ def _person_columns(
     For the quantiles, it is taken as normal within each class, on the scale of its intervals.
     """
     shares, (effects, covariances) = posteriors.classes[person[rows]], posteriors.effects(person[rows])
-    terms = target.averages(designs, covariances, effects)[VALUE]
+    terms = target.averages(target.moments(designs, covariances, effects))[VALUE]
+    at_effects = target.moments(designs, np.zeros(covariances.shape[1:]), effects)
     for grid in posteriors.grids:
-        terms *= _skew_correction(target, designs, grid, person[rows], effects)
+        terms *= _skew_correction(target, designs, grid, person[rows], at_effects)
     mixed = terms if by_class else (terms * shares).sum(axis=-1, keepdims=True)
     estimate = target.finish(Quantity(mixed, np.zeros((*mixed.shape, 0)))).value
 
-    central = target.averages(designs, np.zeros_like(covariances), effects, slopes=True)
+    central = target.averages(at_effects, slopes=True)
     by_effect, by_parameter = (
         target.scale.forward(target.finish(Quantity(central[VALUE], slopes)))
         for slopes in (
@@ -94,10 +94,8 @@ def _person_columns(
         )
     )
     variance = np.einsum("rke,rkef,rkf->rk", by_effect.slopes, covariances, by_effect.slopes)
-    centre, sd = (
-        by_effect.value,
-        np.sqrt(np.abs(variance) + target.estimates.errors(by_parameter.slopes) ** 2),
-    )
+    centre = by_effect.value
+    sd = np.sqrt(np.abs(variance) + target.estimates.errors(by_parameter.slopes) ** 2)
     if target.kind == "positive_mean":
         # It is given a positive count, which says something of the class.
         shares = shares * terms[1]
@@ -108,31 +106,53 @@ def _person_columns(
 
 
 def _skew_correction(
-    target: Target, designs: Designs, grid: Grid, persons: np.ndarray, effects: np.ndarray
+    target: Target, designs: Designs, grid: Grid, persons: np.ndarray, at_effects: np.ndarray
 ) -> np.ndarray:
     """The mean over one block's posterior, as a multiple of that over its normal approximation.
 
     Each term is a product over blocks, so the other blocks' effects cancel. For a person with only zeros
     and an SD of 3, the normal alone would give up to twice the mean.
     """
-    spread, exact, normal = grid.spread[persons], np.zeros(1), np.zeros(1)
-    certain = np.zeros((target.model.classes, effects.shape[-1], effects.shape[-1]))
-    for index, node in enumerate(grid.nodes):
-        terms = target.averages(designs, certain, effects + np.tensordot(spread, node, 1))[VALUE]
-        exact, normal = exact + terms * grid.masses[persons, :, index], normal + terms * grid.normal[index]
+    spread, steps = grid.spread[persons], {}
+    for centre, part in centre_terms(target.parts(membership=False)):
+        steps[centre] = np.einsum(
+            "re,rked->drk", designs[part].random, spread[:, :, target.model.effects_of(part)]
+        )
+    moments, exact, normal = at_effects.copy(), np.zeros(1), np.zeros(1)
+    for node, mass, own_masses in zip(grid.nodes, grid.normal, grid.masses, strict=True):
+        for centre, step in steps.items():
+            moments[centre] = at_effects[centre] + np.tensordot(node, step, 1)
+        terms = target.averages(moments)[VALUE]
+        exact, normal = exact + terms * own_masses.take(persons, axis=0), normal + terms * mass
     return np.divide(exact, normal, out=np.ones_like(exact), where=normal != 0)
 
 
 def _mixture_quantile(shares: np.ndarray, centre: np.ndarray, sd: np.ndarray, chance: float) -> np.ndarray:
     """[row, 1], for a mixture of normals [row, class]. It lies between those of the classes."""
-    present = shares > _NEGLIGIBLE_CLASS * shares.sum(axis=1, keepdims=True)
-    centre, sd, shares = (np.where(present, values, 0) for values in (centre, sd, shares))
+    present = (shares > _NEGLIGIBLE_CLASS * shares.sum(axis=1, keepdims=True)).T
+    centre, sd, shares = (np.where(present, values.T, 0) for values in (centre, sd, shares))
     own = centre + ndtri(chance) * sd
-    low = own.min(axis=1, keepdims=True, where=present, initial=1e300)
-    high = own.max(axis=1, keepdims=True, where=present, initial=-1e300)
-    wanted, sd = chance * shares.sum(axis=1, keepdims=True), sd + 1e-100
-    for _ in range(_BISECTIONS if shares.shape[1] > 1 else 0):
-        middle = (low + high) / 2
-        short = (shares * ndtr((middle - centre) / sd)).sum(axis=1, keepdims=True) < wanted
-        low, high = np.where(short, middle, low), np.where(short, high, middle)
-    return np.where(present.any(axis=1, keepdims=True), (low + high) / 2, np.nan)
+    low, high = (
+        own.min(axis=0, where=present, initial=np.inf),
+        own.max(axis=0, where=present, initial=-np.inf),
+    )
+    shares, sd = shares / np.where(present.any(axis=0), shares.sum(axis=0), np.nan), sd + 1e-100
+    quantiles, rows = (shares * own).sum(axis=0), np.flatnonzero(low < high)
+    low, high = low[rows], high[rows]
+    # Newton's steps, and halving where one would leave the bracket, as it does at the never users' zero.
+    for _ in range(_MOST_STEPS):
+        here, spread, weights = quantiles[rows], sd[:, rows], shares[:, rows]
+        z = (here - centre[:, rows]) / spread
+        excess = (weights * ndtr(z)).sum(axis=0) - chance
+        density = (weights / spread * np.exp(-z * z / 2)).sum(axis=0) / np.sqrt(2 * np.pi)
+        low, high = np.where(excess < 0, here, low), np.where(excess < 0, high, here)
+        newton = here - excess / (density + 1e-300)
+        moved, far = (
+            np.where((low < newton) & (newton < high), newton, (low + high) / 2),
+            np.abs(excess) > _CLOSE_CHANCE,
+        )
+        rows, low, high = rows[far], low[far], high[far]
+        quantiles[rows] = moved[far]
+        if not len(rows):
+            break
+    return quantiles[:, None]

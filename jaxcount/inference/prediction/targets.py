@@ -14,8 +14,13 @@ from scipy.special import expit, ndtri, softmax
 from jaxcount.errors import InputError
 from jaxcount.inference.estimates import Estimates
 from jaxcount.inference.prediction import means
-from jaxcount.inference.prediction.integrals import CENTRE, LOG_DISPERSION, VALUE, VARIANCE, ZERO_CENTRE
-from jaxcount.model.design import Design
+from jaxcount.inference.prediction.integrals import (
+    LOG_DISPERSION,
+    MOMENTS,
+    VALUE,
+    VARIANCE,
+)
+from jaxcount.model.design import Coding, Design
 from jaxcount.model.spec import Model, Values
 
 KINDS = ("mean", "nonzero", "positive_mean", "distal")
@@ -132,9 +137,17 @@ class Target:
         own = means.predictor_parts(self.model, self.outcome)
         return (*own, "membership") if membership and "membership" in self.model.parts else own
 
+    def codings(self, parts: tuple[str, ...]) -> list[Coding]:
+        return [coding for part in parts for coding in self.model.parts[part].distinct]
+
+    def predictors(self, parts: tuple[str, ...]) -> list[str]:
+        """The columns that these parts read."""
+        names = (name for coding in self.codings(parts) for name in coding.formula.predictor_columns)
+        return list(dict.fromkeys(names))
+
     def chunks(self, designs: Designs) -> Iterator[tuple[slice, Designs]]:
         """So few rows at a time that their slopes take a few megabytes."""
-        size = max(_SLOPES_AT_ONCE // (self.model.classes * (self.estimates.axes.shape[2] + VALUE)), 1)
+        size = max(_SLOPES_AT_ONCE // (self.model.classes * (self.estimates.axes.shape[2] + MOMENTS)), 1)
         for first in range(0, len(designs[self.outcome].offset), size):
             rows = slice(first, first + size)
             yield rows, {part: design.take(rows) for part, design in designs.items()}
@@ -142,24 +155,23 @@ class Target:
     def population(self, designs: Designs, averaged: bool, by_class: bool) -> Quantity:
         """[term, row, class]: averaged over the person effects, or with those at zero."""
         covariances = means.effect_covariances(self.estimates.values) * averaged
-        averages = self.averages(designs, covariances, slopes=True)
+        averages = self.averages(self.moments(designs, covariances), slopes=True)
         terms = Quantity(averages[VALUE], self.parameter_slopes(averages, designs, averaged))
         return terms if by_class else terms.mix(self.shares(designs))
 
     def finish(self, terms: Quantity) -> Quantity:
         return terms.take(0).over(terms.take(1)) if self.kind == "positive_mean" else terms.take(0)
 
-    def averages(
-        self,
-        designs: Designs,
-        covariances: np.ndarray,
-        effects: np.ndarray | None = None,
-        slopes: bool = False,
+    def moments(
+        self, designs: Designs, covariances: np.ndarray, effects: np.ndarray | None = None
     ) -> np.ndarray:
-        """[slope in each moment and then the value, term, row, class]"""
-        moments = means.row_moments(
+        """[moment, row, class]"""
+        return means.row_moments(
             self.model, self.estimates.values, designs, self.outcome, covariances, effects
         )
+
+    def averages(self, moments: np.ndarray, slopes: bool = False) -> np.ndarray:
+        """[any slope in each moment and then the value, term, row, class]"""
         kinds = {"positive_mean": ("mean", "nonzero"), "distal": ("mean",)}.get(self.kind, (self.kind,))
         found = [means.class_averages(self.model, moments, self.outcome, kind, slopes) for kind in kinds]
         return np.stack(found, axis=1)
@@ -173,7 +185,7 @@ class Target:
             (VARIANCE, ones, changes["row variance"][:, None]),
             (LOG_DISPERSION, ones, changes["log dispersion"][:, None]),
         ]
-        for part, centre in zip(parts, (CENTRE, ZERO_CENTRE), strict=False):
+        for centre, part in means.centre_terms(parts):
             paths.append((centre, designs[part].fixed, changes[part]))
         for moment, first, second in means.covariance_terms(parts) if averaged else ():
             for column, effect in zip(designs[first].random.T, self.model.effects_of(first), strict=True):
@@ -185,7 +197,7 @@ class Target:
     def effect_slopes(self, averages: np.ndarray, designs: Designs) -> np.ndarray:
         """[term, row, class, effect]"""
         slopes = np.zeros((*averages.shape[1:], len(self.model.effects)))
-        for part, centre in zip(self.parts(membership=False), (CENTRE, ZERO_CENTRE), strict=False):
+        for centre, part in means.centre_terms(self.parts(membership=False)):
             slopes[..., self.model.effects_of(part)] = (
                 averages[centre][..., None] * designs[part].random[:, None]
             )
