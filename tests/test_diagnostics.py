@@ -62,6 +62,14 @@ def test_overdispersion_and_extra_zeros_are_found():
     assert np.isnan(fitted("hurdle").count_tests()["p_value"][0])
 
 
+def test_the_dispersion_ratio_centres_on_one_under_wide_random_slopes():
+    model, truth = MODELS["slopes"]
+    wide = truth | {"random": {"sd(count:Intercept)": 1.0, "sd(count:time)": 0.5}}
+    frames = (jc.simulate(data=design(), params=wide, seed=seed, **model) for seed in range(9))
+    ratios = [jc.fit(data=one, nodes=5, **model).count_tests(draws=100)["ratio"][1] for one in frames]
+    assert np.median(ratios) == pytest.approx(1, abs=0.2)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["intercept", "three_classes"])
 def test_null_p_values_are_uniform(name):

@@ -101,12 +101,12 @@ class Diagnostics(FitCore):
     @cached_property
     def _evidence(self) -> Evidence:
         prepared, solution, _ = self._with_data()
-        summit, sample = solution.summit, prepared.sample
+        summit = solution.summit
         return Evidence(
             prepared.model,
             self.estimates.values,
-            sample,
-            sample.weights**2 / prepared.frequencies,
+            prepared.sample,
+            prepared.score_weights,
             summit.point.posterior,
             *effect_moments(solution.objective.layout, summit),
             summit.curvature.scores,

@@ -45,7 +45,8 @@ def count_tests(evidence: Evidence, replicates: Replicates) -> pd.DataFrame:
         fitted = free < _LEAST_FREE or (name == "zeros" and evidence.model.zero_part == "nonzero")
         # What the scores leave of a statistic is less skewed than the whole of it.
         p_value = np.nan if fitted else _two_sided(z, free * thirds[index] / variance**1.5)
-        expected = max(observed - excess, 0)
+        # Under wide random effects a few simulated persons hold most of the mean scatter.
+        expected = max(observed - excess, 0) if name == "zeros" else replicates.medians[index]
         ratio = observed / expected if expected > 1e-9 else np.nan
         rows.append(
             {"test": name, "observed": observed, "expected": expected, "ratio": ratio, "p_value": p_value}
@@ -77,7 +78,7 @@ def _two_sided(z: float, skewness: float) -> float:
     return 1.0 if z == 0 else float(min(2 * min(gammainc(shape, max(x, 0)), gammaincc(shape, max(x, 0))), 1))
 
 
-def effect_sds(evidence: Evidence) -> np.ndarray:
+def _effect_sds(evidence: Evidence) -> np.ndarray:
     """[class, effect]"""
     return np.linalg.norm(evidence.values.loadings, axis=2)
 
@@ -85,7 +86,7 @@ def effect_sds(evidence: Evidence) -> np.ndarray:
 def standardised_effects(evidence: Evidence) -> np.ndarray:
     """[person, effect] in the assigned class: each estimate over its SD; NaN where the data say nothing."""
     own = np.arange(evidence.sample.size), evidence.posterior.argmax(axis=1)
-    prior = effect_sds(evidence)[own[1]] ** 2
+    prior = _effect_sds(evidence)[own[1]] ** 2
     variance = prior - np.diagonal(evidence.effect_covariances[own], axis1=1, axis2=2)
     return evidence.effect_means[own] / np.sqrt(
         np.where(variance > _LEAST_RELIABILITY * prior, variance, np.nan)
@@ -94,7 +95,7 @@ def standardised_effects(evidence: Evidence) -> np.ndarray:
 
 def normality_table(evidence: Evidence) -> pd.DataFrame:
     """The shape of the persons' posteriors taken together, which is normal if the model holds."""
-    model, sds, rows = evidence.model, effect_sds(evidence), []
+    model, sds, rows = evidence.model, _effect_sds(evidence), []
     for klass, effect in zip(*np.nonzero(np.diagonal(model.correlates, axis1=1, axis2=2)), strict=True):
         chances, sd = evidence.posterior[:, klass], sds[klass, effect]
         weights = evidence.sample.weights * chances
@@ -120,15 +121,6 @@ def normality_table(evidence: Evidence) -> pd.DataFrame:
             if reliability > _LEAST_RELIABILITY:
                 row |= {"skewness": skewness, "excess_kurtosis": kurtosis, "p_value": p_value}
         rows.append(row)
-    names = [
-        "class",
-        "part",
-        "term",
-        "persons",
-        "sd",
-        "reliability",
-        "skewness",
-        "excess_kurtosis",
-        "p_value",
-    ]
+    names = ["class", "part", "term", "persons", "sd", "reliability"]
+    names += ["skewness", "excess_kurtosis", "p_value"]
     return pd.DataFrame(rows, columns=names)

@@ -60,6 +60,8 @@ class Replicates:
     statistics: np.ndarray
     # [power, statistic, person]: the mean of (simulated - observed) to the powers 1, 2 and 3.
     moments: np.ndarray
+    # [statistic]: the median of the simulated samples' totals.
+    medians: np.ndarray
 
 
 def default_draws(rows: int) -> int:
@@ -84,19 +86,23 @@ def replicate(evidence: Evidence, effects: str, draws: int, seed: int) -> Replic
     statistics = measure(sample.y)
     moments, expected = np.zeros((3, *statistics.shape)), np.zeros(len(edges))
     below, ties, spread = np.zeros(len(sample.y)), np.zeros(len(sample.y)), np.zeros((draws, len(edges)))
+    totals = np.zeros((draws, len(statistics)))
     for draw, y in zip(range(draws), _outcomes(evidence, effects, rng), strict=False):
         bins = bin_of(y, edges)
         expected += np.bincount(bins, weights, len(edges)) / draws
         spread[draw] = np.bincount(bins, roots, len(edges))
         below += y < sample.y
         ties += y == sample.y
-        gap = measure(y) - statistics
+        simulated = measure(y)
+        gap, totals[draw] = simulated - statistics, simulated @ sample.weights
         moments += gap, gap * gap, gap * gap * gap
     # The observed value's rank among draws + 1 exchangeable ones: uniform, however few the draws.
     quantiles = (below + rng.random(len(below)) * (ties + 1)) / (draws + 1)
     observed = np.bincount(bin_of(sample.y, edges), weights, len(edges))
-    deviations = spread - spread.mean(axis=0)
-    return Replicates(draws, edges, observed, expected, deviations, quantiles, statistics, moments / draws)
+    deviations, medians = spread - spread.mean(axis=0), np.median(totals, axis=0)
+    return Replicates(
+        draws, edges, observed, expected, deviations, quantiles, statistics, moments / draws, medians
+    )
 
 
 @dataclass(frozen=True)
