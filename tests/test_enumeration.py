@@ -4,6 +4,8 @@ from catalogue import CURVES, data, design, fitted
 from scipy import stats
 
 import jaxcount as jc
+from jaxcount.api.prepare import Request, prepare
+from jaxcount.api.series import rival_requests
 from jaxcount.enumeration.vlmr import weighted_chi_square_tail
 from jaxcount.estimation import programs
 from jaxcount.model.formula import parse_formula, with_random_term
@@ -90,6 +92,14 @@ def test_a_rival_beats_classes_that_stand_in_for_overdispersion():
 )
 def test_rivals_keep_the_fixed_part(formula, expected):
     assert with_random_term(parse_formula(formula), "(t | id)") == expected
+
+
+def test_a_requested_model_is_no_rival():
+    plain = Request("y ~ time", subject="id", classes=2)
+    asked = Request("y~time+(time|id)", subject="id", classes=1, common="random")
+    first = prepare(plain, data("three_classes"))
+    assert [one.family for one in rival_requests(first, [plain]).values()] == ["poisson", "nbinom2"]
+    assert [one.family for one in rival_requests(first, [plain, asked]).values()] == ["nbinom2"]
 
 
 def test_the_weighted_chi_square_tail():

@@ -11,7 +11,7 @@ from catalogue import data, fitted
 from matplotlib.text import Text
 
 import jaxcount as jc
-from jaxcount.report.figures import plot_criteria
+from jaxcount.report.figures.search import plot_criteria
 
 
 def check_legible(figure):

@@ -8,6 +8,7 @@ from catalogue import data, fitted
 
 import jaxcount as jc
 from jaxcount.report.findings import failed_checks
+from jaxcount.report.html import picture
 
 LABEL = "<img src=x>&$\\frac$"
 
@@ -120,6 +121,11 @@ def test_a_fit_reports_all_its_figures_and_diagnostics(tmp_path):
     )
     with pytest.raises(jc.InputError, match="exists"):
         fit.report(tmp_path / "report.html")
+
+
+def test_several_panels_keep_their_size_on_a_phone():
+    fit = fitted("three_classes")
+    assert picture("", fit.plot_trajectories()).wide and not picture("", fit.plot_starts()).wide
 
 
 def test_a_loaded_fit_gets_the_parts_that_need_no_data(tmp_path):

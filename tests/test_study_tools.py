@@ -1,5 +1,7 @@
 """Power and the check of classes; and the summaries and designs that studies rest on."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,9 +9,12 @@ from scipy.stats import norm
 from small_study import CURVES
 
 import jaxcount as jc
+from jaxcount.api.fitted import Fitted
+from jaxcount.api.prepare import Request, prepare
 from jaxcount.study.conditions import Settings
 from jaxcount.study.recovery import match_classes
 from jaxcount.study.summaries import CRITERIA, choice_rates, choices
+from jaxcount.study.tools import _check_same_data
 
 MODEL = {"formula": "y ~ time", "subject": "id"}
 
@@ -91,6 +96,15 @@ def test_classes_that_stand_in_for_random_effects_are_exposed():
     assert check.classes == 2
     assert check.table["rate"]["As many classes"] > 0.9
     assert check.p_value > 0.1
+
+
+def test_a_rival_with_another_distal_outcome_is_refused():
+    data = simulated({"count": CURVES[1]}).assign(quit=lambda d: d["id"] % 2, left=lambda d: d["id"] // 2 % 2)
+    rival, own = (prepare(Request(**MODEL, distal=f"{name} ~ 1"), data) for name in ("left", "quit"))
+    fit = replace(jc.fit(data=data, **MODEL), _fitted=Fitted(rival, None, None))
+    _check_same_data(fit, rival)
+    with pytest.raises(jc.InputError, match="other rows, persons or outcomes"):
+        _check_same_data(fit, own)
 
 
 def test_refusals():

@@ -195,9 +195,11 @@ class Figures(Diagnostics, Predictions):
         plots["Quantile residuals"] = partial(self.plot_residuals, time)
         if model.effects and not np.isnan(checks.standardised_effects(self._evidence)).all():
             plots["Normality of the random effects"] = self.plot_random_effects
-        if self._regressions(data) is not None and growth.slopes_vary(self._evidence, data):
+        if self._regressions(data) is None:
+            return plots
+        if growth.slopes_vary(self._evidence, data):
             plots["Slope diagnostics"] = partial(self.plot_slopes, time)
-        elif self._regressions(data) is not None:
+        else:
             plots["Per-person regressions"] = partial(self.plot_regressions, time)
         return plots
 

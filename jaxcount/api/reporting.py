@@ -2,14 +2,16 @@
 
 import os
 from dataclasses import asdict
-from inspect import signature
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from jaxcount.api.arguments import SEARCH, request_of
 from jaxcount.api.figures import Figures
+from jaxcount.api.prepare import Request
 from jaxcount.data.output import check_writable, write_text
+from jaxcount.estimation.maximise import Plan
+from jaxcount.report.display import ShownAsSummary
 from jaxcount.report.enumeration import enumeration_report, summarise_enumeration
 from jaxcount.report.pages import Material, fit_report
 from jaxcount.report.summary import Summary, n_of, summarise
@@ -18,6 +20,8 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from jaxcount.api.result import Fit
+
+_DEFAULTS = asdict(Request("")) | asdict(Plan()) | {"bic_n": "subjects", "se": "hessian"}
 
 
 class Reporting(Figures):
@@ -42,21 +46,16 @@ class Reporting(Figures):
 
     def _call(self) -> dict[str, Any]:
         """The arguments that give this fit again, apart from defaults."""
-        from jaxcount.api.fitting import fit
-
-        model = self.estimates.model
-        saved = self._arguments
+        model, saved = self.estimates.model, self._arguments
         call = asdict(request_of(self, saved)) | {name: saved[name] for name in SEARCH}
-        call |= {"nodes": saved["nodes"] or "auto", "seed": self.seed, "bic_n": self.bic_n}
-        call |= {"se": self.se} if self.se != "hessian" else {}
+        call |= {"seed": self.seed, "bic_n": self.bic_n, "se": self.se}
         call |= {"reference_class": self.reference_class} if "membership" in model.parts else {}
         call |= {"classes": None} if self.classes == 1 else {}
         call |= {"subject": None} if model.effects else {}
-        defaults = signature(fit).parameters
-        return {name: value for name, value in call.items() if value != defaults[name].default}
+        return {name: value for name, value in call.items() if value != _DEFAULTS.get(name)}
 
 
-class EnumerationReporting:
+class EnumerationReporting(ShownAsSummary):
     if TYPE_CHECKING:
 
         @property
@@ -72,7 +71,7 @@ class EnumerationReporting:
 
     def plot(self) -> "Figure":
         """The information criteria over the number of classes."""
-        from jaxcount.report.figures import plot_criteria
+        from jaxcount.report.figures.search import plot_criteria
 
         return plot_criteria(self.table)
 
@@ -86,7 +85,7 @@ class EnumerationReporting:
 
     def _means_figures(self, time: str | None) -> dict[str, "Figure"]:
         """One for each requested series of models."""
-        from jaxcount.report.model_means import ModelMeans, plot_model_means
+        from jaxcount.report.figures.trajectories import ModelMeans, plot_model_means
 
         figures = {}
         for name, rows in self.table[~self.table["rival"]].groupby("model", sort=False):
@@ -98,9 +97,3 @@ class EnumerationReporting:
                 ]
                 figures[f"Fitted class means: {name}"] = plot_model_means(data, models)
         return figures
-
-    def __repr__(self) -> str:
-        return str(self.summary())
-
-    def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()

@@ -64,11 +64,12 @@ def simulate(
         distal_family=distal_family,
     )
     prepared = prepare(request, data, outcomes=False)
-    values = given_values(list_slots(prepared.model, {}), params, shares)
-    return simulated_frame(prepared, values, seed)
+    slots = list_slots(prepared.model, {})
+    return simulated_frame(prepared, slots.values(given_raw(slots, params, shares)), seed)
 
 
-def given_values(slots: Slots, params: Given, shares: Sequence[float] | None) -> Values:
+def given_raw(slots: Slots, params: Given, shares: Sequence[float] | None) -> np.ndarray:
+    """[class, slot]"""
     natural = read_values(params, slots, "params")
     membership = slots.positions("coefficient", "membership")
     if shares is not None:
@@ -82,7 +83,7 @@ def given_values(slots: Slots, params: Given, shares: Sequence[float] | None) ->
             raise InputError(
                 f"`params` has no value for `{slot.term}` of the part `{slot.part}`{where}. Add one."
             )
-    return slots.values(slots.raw(np.nan_to_num(natural)))
+    return slots.raw(np.nan_to_num(natural))
 
 
 def _checked_shares(shares: Sequence[float], classes: int) -> np.ndarray:

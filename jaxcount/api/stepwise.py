@@ -20,7 +20,7 @@ from jaxcount.model.formula import Formula, parse_formula
 from jaxcount.model.spec import Model
 from jaxcount.options import check_choice, check_seed, check_whole
 
-MAX_DRAWS = 10_000
+_MAX_DRAWS = 10_000
 
 Method = Literal["two_step", "three_step", "bch", "pseudo_class"]
 
@@ -113,12 +113,14 @@ class Stepwise(FitCore):
             person_values(rows, column)
         # A value may be recorded on only one of a person's rows.
         persons = rows.frame[columns].groupby(rows.person).first()
-        persons.index = rows.frame.index[np.unique(rows.person, return_index=True)[1]]
+        persons.index = rows.frame.index[rows.first_rows]
         used = known & persons.notna().to_numpy().all(axis=1)
         prepared, solution, _ = self._with_data()
-        first = FirstStep(solution, self.estimates, prepared.frequencies, self.se == "sandwich")
+        first = FirstStep(
+            solution, self.estimates, prepared.frequencies, prepared.score_weights, self.se == "sandwich"
+        )
         coding, design = learn_design(formula, persons[used])
-        draws = check_whole("draws", draws, 2, MAX_DRAWS)
+        draws = check_whole("draws", draws, 2, _MAX_DRAWS)
         return Analysis(first, coding, design, used, method, draws, check_seed(seed), rows.notes)
 
 

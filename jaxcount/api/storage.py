@@ -17,9 +17,10 @@ from jaxcount.estimation.maximise import Plan, Solution
 from jaxcount.estimation.newton import Summit
 from jaxcount.estimation.objective import Nodes, Objective
 from jaxcount.estimation.programs import find_device
+from jaxcount.inference.privacy import anonymous
 from jaxcount.inference.record import Record
 from jaxcount.inference.saving.documents import read_document, reading, write_document
-from jaxcount.inference.saving.records import anonymous, record_from_json, record_to_json
+from jaxcount.inference.saving.records import record_from_json, record_to_json
 from jaxcount.model.latent import latent_design
 from jaxcount.model.layout import make_layout
 from jaxcount.model.spec import Model
@@ -86,7 +87,7 @@ def _quadrature(model: Model, table: pd.DataFrame) -> tuple[Nodes, NodeCheck | N
 def _recode(prepared: Prepared, model: Model) -> Prepared:
     """With the saved codings, since another file type may order a factor's levels differently."""
     frame = prepared.rows.frame
-    persons = frame.iloc[pd.Series(prepared.sample.person).drop_duplicates().sort_values().index]
+    persons = frame.iloc[prepared.rows.first_rows]
     designs = {
         name: part.design(frame if name in model.row_parts else persons) for name, part in model.parts.items()
     }

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-import numpy as np
 import pandas as pd
 
 from jaxcount.estimation.maximise import Solution
@@ -15,7 +14,7 @@ _CRITERIA = ("loglik", "n_params", "aic", "bic", "abic", "caic", "icl", "entropy
 
 
 def table_row(label: str, rival: bool, record: Record, solution: Solution) -> dict:
-    model = record.estimates.model
+    model, replications = record.estimates.model, record.replications
     return {
         "model": label,
         "formula": "; ".join(coding.formula.text for coding in model.parts["count"].distinct),
@@ -23,10 +22,10 @@ def table_row(label: str, rival: bool, record: Record, solution: Solution) -> di
         "classes": record.classes,
         "rival": rival,
         **{name: getattr(record, name) for name in _CRITERIA},
-        "smallest_class": float(record.class_shares.min()),
-        "replications": record.replications,
+        "smallest_class": float(record.classification["share"].to_numpy().min()),
+        "replications": replications,
         "outcomes": _outcomes(model),
-        "flags": ", ".join(_flags(record, solution)),
+        "flags": ", ".join(_flags(record, solution, replications)),
     }
 
 
@@ -40,11 +39,11 @@ def _outcomes(model: Model) -> str:
     )
 
 
-def _flags(record: Record, solution: Solution) -> Iterator[str]:
+def _flags(record: Record, solution: Solution, replications: int) -> Iterator[str]:
     sample, posterior = solution.objective.sample, solution.summit.point.posterior
     if not record.converged:
         yield "not converged"
-    if record.classes > 1 and record.replications < 2:
+    if record.classes > 1 and replications < 2:
         yield "unreplicated"
     if empty_classes(posterior, sample.weights):
         yield "empty"
@@ -52,16 +51,21 @@ def _flags(record: Record, solution: Solution) -> Iterator[str]:
         yield "twins"
 
 
-def best_row(table: pd.DataFrame) -> int:
-    """The requested row with the least BIC, among those with the first row's outcomes."""
-    comparable = ~table["rival"] & (table["outcomes"] == table["outcomes"].iloc[0])
-    return int(np.where(comparable, table["bic"], np.inf).argmin())
+def best_rows(table: pd.DataFrame) -> list[int]:
+    """For each set of outcomes, the first row's first, the requested row with the least BIC."""
+    return table[~table["rival"]].groupby("outcomes", sort=False)["bic"].idxmin().tolist()
+
+
+def better_rivals(table: pd.DataFrame) -> pd.DataFrame:
+    """The rivals whose BIC is below that of the best requested row; the lowest first."""
+    best = table.iloc[best_rows(table)[0]]
+    better = table["rival"] & (table["outcomes"] == best["outcomes"]) & (table["bic"] < best["bic"])
+    return table[better].sort_values("bic")
 
 
 def table_notes(table: pd.DataFrame) -> Iterator[str]:
-    best = table.iloc[best_row(table)]
-    rivals = table[table["rival"] & (table["outcomes"] == best["outcomes"])].sort_values("bic")
-    if len(rivals) and rivals["bic"].iloc[0] < best["bic"]:
+    best, rivals = table.iloc[best_rows(table)[0]], better_rivals(table)
+    if len(rivals):
         yield (
             f"A one-class rival ({rivals['model'].iloc[0].lower()}) has a BIC lower by "
             f"{best['bic'] - rivals['bic'].iloc[0]:,.1f} than any requested model. The classes may only "

@@ -13,7 +13,7 @@ from jaxcount.likelihood.simulation import draw_sample
 from jaxcount.model.spec import Sample
 
 # Two statistics this close are a tie: both models found the same solution.
-_TIE = 1e-3
+TIE = 1e-3
 
 
 class BootstrapTest(NamedTuple):
@@ -65,7 +65,7 @@ def bootstrap_test(
 
     observed, *drawn = np.maximum(in_groups(draws + 1, len(design.y), work, done), 0)
     usable = np.array(drawn)[~np.isnan(drawn)]
-    p_value = (1 + np.count_nonzero(usable >= observed - _TIE)) / (len(usable) + 1)
+    p_value = (1 + np.count_nonzero(usable >= observed - TIE)) / (len(usable) + 1)
     return BootstrapTest(np.nan if np.isnan(observed) else float(p_value), draws - len(usable))
 
 

@@ -52,6 +52,8 @@ class Picture:
     source: str
     width: int
     height: int
+    # Whether it has panels side by side, of which a phone has room for one.
+    wide: bool
 
 
 Block = Notes | Paragraph | Facts | Table | Code | Picture

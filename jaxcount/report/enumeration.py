@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from jaxcount.data.wording import counted
+from jaxcount.enumeration.table import best_rows, better_rivals
 from jaxcount.inference.record import Record
 from jaxcount.report import cells, methods
 from jaxcount.report.cells import Column, labels, numbers
@@ -27,7 +28,7 @@ _CRITERIA = ("bic", "abic", "aic", "caic", "icl")
 def summarise_enumeration(table: pd.DataFrame, notes: Sequence[str], n: str = "") -> Summary:
     """`n` says what the criteria count, as in "74 persons"."""
     lead = [Section("", [Notes(notes)])] if notes else []
-    return Summary(TITLE, [*lead, *comparison_sections(table, n)])
+    return Summary(TITLE, [*lead, *_comparison_sections(table, n)])
 
 
 def enumeration_report(
@@ -37,9 +38,8 @@ def enumeration_report(
     figures: Mapping[str, "Figure"],
     best: Material,
 ) -> str:
-    """`fits` has one for each row of the table, and `best` is that of one of them in full."""
-    table, records = table.reset_index(drop=True), [one.record for one in fits]
-    chosen = next(row for row, record in enumerate(records) if record is best.record)
+    """`fits` has one for each row of the table, and `best` is that of the best of them in full."""
+    records, chosen = [one.record for one in fits], best_rows(table)[0]
     several = int(table["outcomes"].nunique()) > 1
     lead: list[Block] = [Notes(public_notes(notes, best.record.estimates.model)), *_verdicts(table)]
     lead += [Paragraph(f"What follows is about {_name(table, chosen)}.")] * several
@@ -49,7 +49,7 @@ def enumeration_report(
     procedure = _procedure(table, chosen)
     sections = [
         Section("Findings", lead),
-        *comparison_sections(table, n_of(best.record)),
+        *_comparison_sections(table, n_of(best.record)),
         Section("All models", [Facts(list(_formulas(table))), *_class_sizes(table, records), *pictures]),
         *(
             replace(one, title=f"Best model: {one.title.lower()}".removesuffix(": model"))
@@ -65,7 +65,7 @@ def enumeration_report(
     return as_page(TITLE, sections)
 
 
-def comparison_sections(table: pd.DataFrame, n: str) -> list[Section]:
+def _comparison_sections(table: pd.DataFrame, n: str) -> list[Section]:
     """One for each set of rows that share their outcomes, since only those compare."""
     groups = table.groupby("outcomes", sort=False)
     *sections, last = [Section(f"Models of {outcomes}", list(_comparison(rows))) for outcomes, rows in groups]
@@ -126,13 +126,8 @@ def _name(table: pd.DataFrame, row: int) -> str:
     return f"“{table['model'][row]}” with {classes} class{'es' * (classes > 1)}"
 
 
-def _leaders(table: pd.DataFrame) -> list[int]:
-    """For each set of outcomes, the requested row with the lowest BIC."""
-    return table[~table["rival"]].groupby("outcomes", sort=False)["bic"].idxmin().tolist()
-
-
 def _verdicts(table: pd.DataFrame) -> Iterator[Paragraph]:
-    for row in _leaders(table):
+    for row in best_rows(table):
         outcomes, bic, flags = table.loc[row, ["outcomes", "bic", "flags"]]
         text = f"Of the models of {outcomes} asked for, {_name(table, row)} has the lowest BIC, {bic:.1f}"
         yield Paragraph(f"{text} ({flags})." if flags else f"{text}.")
@@ -140,7 +135,7 @@ def _verdicts(table: pd.DataFrame) -> Iterator[Paragraph]:
 
 def _other_leaders(table: pd.DataFrame, chosen: int, fits: Sequence[Material]) -> Iterator[Section]:
     """A model with a distal outcome does not compare with those without, yet it is often the final one."""
-    for row in _leaders(table):
+    for row in best_rows(table):
         if row != chosen:
             record, own = fits[row].record, doubts(fits[row].record)
             notes = replace(own, items=public_notes(own.items, record.estimates.model))
@@ -188,8 +183,7 @@ def _procedure(table: pd.DataFrame, chosen: int) -> str:
     which = "those asked for" if table["outcomes"].nunique() == 1 else f"those of {table['outcomes'][chosen]}"
     text = f"We compared {_tried(table)}, by {tools}. "
     text += f"We report {_name(table, chosen)}, which had the lowest BIC of {which}."
-    rivals = table[table["rival"] & (table["outcomes"] == table["outcomes"][chosen])]
-    return text + (" A rival had a lower one." if (rivals["bic"] < table["bic"][chosen]).any() else "")
+    return text + " A rival had a lower one." * (not better_rivals(table).empty)
 
 
 def _answers(table: pd.DataFrame, best: Record) -> dict[str, str]:

@@ -28,12 +28,13 @@ def as_page(title: str, sections: Sequence[Section]) -> str:
 
 def picture(title: str, figure: "Figure") -> Picture:
     """As PNG, whose size does not grow with the number of points drawn."""
+    from jaxcount.report.figures.canvas import panel_columns
+
     stream = io.BytesIO()
     figure.savefig(stream, format="png", dpi=_DPI)
     width, height = (round(inches * _PIXELS_AN_INCH) for inches in figure.get_size_inches())
-    return Picture(
-        title, f"data:image/png;base64,{base64.b64encode(stream.getvalue()).decode()}", width, height
-    )
+    source = f"data:image/png;base64,{base64.b64encode(stream.getvalue()).decode()}"
+    return Picture(title, source, width, height, wide=panel_columns(figure.axes) > 1)
 
 
 @cache

@@ -2,19 +2,20 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from importlib import metadata
 from typing import Any
 
 import numpy as np
 
 from jaxcount.data.wording import counted
+from jaxcount.estimation.maximise import Plan
 from jaxcount.inference.diagnosis.observations import Observations
+from jaxcount.inference.privacy import anonymous
 from jaxcount.inference.record import Record
-from jaxcount.inference.saving.records import anonymous
 from jaxcount.model.spec import Model
 from jaxcount.report import cells
 from jaxcount.report.document import Facts, Paragraph, Section
 from jaxcount.report.summary import FAMILY_NAMES, kind_of, n_of, quadrature_of, searched, starts_of
+from jaxcount.versions import version_of
 
 _WITHOUT_DATA = "Not known: this fit was loaded without its data."
 _MISSING = (
@@ -36,13 +37,7 @@ def listed(names: Sequence[str]) -> str:
 
 
 def software() -> str:
-    def named(package: str, name: str) -> str:
-        try:
-            return f"{name} {metadata.version(package)}"
-        except metadata.PackageNotFoundError:
-            return name
-
-    return f"{named('jaxcount', 'jaxcount')} with {named('jax', 'JAX')}"
+    return " with ".join(f"{name} {version_of(name.lower())}".strip() for name in ("jaxcount", "JAX"))
 
 
 def _formulas(model: Model, part: str) -> str:
@@ -120,7 +115,7 @@ def _estimation_sentences(record: Record, call: Mapping[str, Any]) -> Iterator[s
 def _search_sentence(record: Record, call: Mapping[str, Any]) -> str:
     schedule = "each until it converged or failed"
     if "finalists" in call:
-        iterations = counted(call.get("initial_iterations", 20), "iteration")
+        iterations = counted(call.get("initial_iterations", Plan.initial_iterations), "iteration")
         schedule = f"each for {iterations} and the best {call['finalists']:,} to convergence"
     return (
         f"We ran {starts_of(record)} (seed {record.seed}), {schedule}; "

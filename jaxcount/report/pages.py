@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from jaxcount.inference.diagnosis.observations import Observations
+from jaxcount.inference.privacy import anonymous, person_factors
 from jaxcount.inference.record import Record
-from jaxcount.inference.saving.records import anonymous
-from jaxcount.model.expressions import columns_of
 from jaxcount.model.spec import Model
 from jaxcount.report import methods
 from jaxcount.report.cells import columns_of_frame, numbers
@@ -104,11 +103,5 @@ def _public_params(record: Record) -> pd.DataFrame:
 
 def _person_marks(model: Model) -> list[str]:
     """How terms and notes go on to name persons, where the subject column is also a factor."""
-    factors = [
-        f"{variable.label}["
-        for part in model.parts.values()
-        for coding in part.distinct
-        for variable in coding.formula.variables
-        if variable.label in coding.levels and model.subject in columns_of(variable.expression)
-    ]
+    factors = [f"{label}[" for label in person_factors(model)]
     return [*factors, f"Where `{model.subject}` is"] if factors else []

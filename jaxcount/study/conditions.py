@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from jaxcount.errors import InputError
 from jaxcount.estimation.batch import MAX_DRAWS
@@ -125,3 +126,21 @@ def _places(key: str, truth: dict[str, Any], design: dict[str, Any]) -> list[tup
         for number, parts in enumerate(truth["params"], 1)
         if term in parts.get(part, {}) and klass in ("", str(number))
     ]
+
+
+def varied_factors(conditions: pd.DataFrame) -> pd.Index:
+    """Of a table of the conditions' labels."""
+    return conditions.columns.drop(["condition", "truth", "true_classes"])
+
+
+def condition_names(conditions: pd.DataFrame, with_truth: bool = True) -> pd.Series:
+    factors = varied_factors(conditions)
+
+    def name(row: dict) -> str:
+        values = [(key, row[key]) for key in factors if not pd.isna(row[key])]
+        words = [
+            f"{key} {value:g}" if isinstance(value, float) else f"{key} {value}" for key, value in values
+        ]
+        return ", ".join([row["truth"]] * with_truth + words)
+
+    return pd.Series([name(row) for row in conditions.to_dict("records")], conditions["condition"])

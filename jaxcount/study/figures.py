@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from jaxcount.report.figures.canvas import COLOURS, GREY, label, legend, panels, plain, style
-from jaxcount.study.pages import condition_names
+from jaxcount.study.conditions import condition_names, varied_factors
 
 _MOST_PANELS = 30
 _MOST_CONDITIONS = 12
@@ -54,7 +54,7 @@ def _panels(
     """One for each truth and model, with that truth's conditions along it."""
     groups = list(_groups(choices))[:_MOST_PANELS]
     figure, axes = panels(len(groups))
-    factors = conditions.columns.drop(["condition", "truth", "true_classes"])
+    factors = varied_factors(conditions)
     names, across = condition_names(conditions, with_truth=False), ""
     if len(factors) == 1:
         names, across = names.str.removeprefix(f"{factors[0]} "), factors[0]

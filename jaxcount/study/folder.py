@@ -5,13 +5,13 @@ import json
 import os
 import re
 from collections.abc import Iterator, Mapping
-from importlib import metadata
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from jaxcount.data.output import check_writable, write_text
 from jaxcount.errors import InputError
 from jaxcount.study.conditions import Description
+from jaxcount.versions import version_of
 
 FORMAT, VERSION = "jaxcount study", 1
 OUTPUTS = ("replications.csv", "estimates.csv", "summary.csv", "parameters.csv", "fits.csv", "report.html")
@@ -41,7 +41,7 @@ ESTIMATE_COLUMNS = {
 }
 
 
-RELEASE = next((found.version for found in metadata.distributions(name="jaxcount")), "unknown")
+RELEASE = version_of("jaxcount") or "unknown"
 
 
 class Batch(NamedTuple):

@@ -12,6 +12,7 @@ from jaxcount.report.cells import Column, labels, numbers
 from jaxcount.report.document import Block, Code, Notes, Paragraph, Section, Table
 from jaxcount.report.html import as_page, picture
 from jaxcount.report.summary import Summary
+from jaxcount.study.conditions import condition_names
 
 if TYPE_CHECKING:
     from jaxcount.study.results import Study
@@ -52,19 +53,6 @@ def report(study: "Study") -> str:
         Section("Settings", [Paragraph("All data are simulated."), Code(settings)]),
     ]
     return as_page(TITLE, [section for section in sections if section.blocks])
-
-
-def condition_names(conditions: pd.DataFrame, with_truth: bool = True) -> pd.Series:
-    factors = conditions.columns.drop(["condition", "truth", "true_classes"])
-
-    def name(row: dict) -> str:
-        values = [(key, row[key]) for key in factors if not pd.isna(row[key])]
-        words = [
-            f"{key} {value:g}" if isinstance(value, float) else f"{key} {value}" for key, value in values
-        ]
-        return ", ".join([row["truth"]] * with_truth + words)
-
-    return pd.Series([name(row) for row in conditions.to_dict("records")], conditions["condition"])
 
 
 def _table(study: "Study", title: str, rows: pd.DataFrame, columns: Sequence[Column], note: str) -> Table:

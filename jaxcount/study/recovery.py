@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
-from scipy.special import ndtr, ndtri
 
 from jaxcount.inference.estimates import Estimates
+from jaxcount.inference.wald import wald_columns
 from jaxcount.study.sources import Truth
 
 
@@ -49,17 +49,13 @@ def recovered(truth: Truth, estimates: Estimates, order: np.ndarray) -> list[dic
         if slot.kind == "coefficient" and slot.part != "membership"
         if slots.active[order[[a, b]], position].all() and source[a, position] != source[b, position]
     ]
-    for a, b, position in contrasts:
-        slot, pair = slots.slots[position], order[[a, b]]
-        estimate = np.subtract(*estimates.raw[pair, position])
-        error = float(estimates.errors(np.subtract(*estimates.axes[pair, position]))) or np.nan
-        true, margin = by_name.get((slot.part, slot.term), unknown), ndtri(0.975) * error
+    first, second, positions = np.array(contrasts, int).reshape(-1, 3).T
+    one, other = (order[first], positions), (order[second], positions)
+    errors = estimates.errors(estimates.axes[one] - estimates.axes[other])
+    columns = wald_columns(estimates.raw[one] - estimates.raw[other], np.where(errors, errors, np.nan), 0.95)
+    for (a, b, position), *values in zip(contrasts, *columns.values(), strict=True):
+        slot = slots.slots[position]
+        true = by_name.get((slot.part, slot.term), unknown)
         names = {"class": a + 1, "versus": b + 1, "part": slot.part, "term": slot.term}
-        values = {"true": true[a] - true[b], "estimate": estimate, "std_error": error}
-        tests = {
-            "p_value": 2 * ndtr(-abs(estimate) / error),
-            "ci_low": estimate - margin,
-            "ci_high": estimate + margin,
-        }
-        rows.append({**names, **values, **tests})
+        rows.append({**names, "true": true[a] - true[b], **dict(zip(columns, values, strict=True))})
     return rows

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from jaxcount.api.enumeration import same_form
+from jaxcount.api.series import is_one_class_less
 from jaxcount.enumeration.table import table_row
 from jaxcount.enumeration.vlmr import vlmr_p_value
 from jaxcount.estimation.maximise import Solution
@@ -24,6 +24,8 @@ from jaxcount.study.recovery import match_classes, recovered, reference_class
 from jaxcount.study.sources import Draw, Source
 
 Row = dict[str, Any]
+
+_NO_TABLE = pd.DataFrame()
 
 
 class _Replication(NamedTuple):
@@ -73,7 +75,7 @@ def _solve_series(
     last = None
     fewer: dict[int, Solution | None] = {}
     for model, coded, samples, job in jobs:
-        if not (last and last.classes == model.classes - 1 and same_form(last, model)):
+        if not (last and is_one_class_less(last, model)):
             fewer = {}
         own_seeds = [replications[index].seeds.starts for index in samples]
         found = dict(zip(samples, job.solve(own_seeds, [fewer.get(index) for index in samples]), strict=True))
@@ -108,7 +110,7 @@ def _results(
         notes=(),
         starts=solution.starts,
         optima=solution.optima,
-        quadrature=solution.starts,
+        quadrature=_NO_TABLE,
         classification=pd.DataFrame({"share": class_shares(posterior, sample.weights)}),
         total_entropy=total_entropy(posterior, sample.weights),
         se=settings.se,
@@ -117,10 +119,8 @@ def _results(
         weights={},
     )
     row = table_row("", False, record, solution)
-    row |= {
-        "status": "converged" if summit.converged else "not converged",
-        "starts_at_best": record.replications,
-    }
+    row["status"] = "converged" if summit.converged else "not converged"
+    row["starts_at_best"] = row["replications"]
     if order is None:
         return row, []
     if len(order) > 1:

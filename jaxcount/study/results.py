@@ -13,6 +13,7 @@ import pandas as pd
 from jaxcount.data.output import check_writable, write_csv, write_text
 from jaxcount.errors import InputError
 from jaxcount.options import check_choice, check_whole
+from jaxcount.report.display import ShownAsSummary
 from jaxcount.report.summary import Summary
 from jaxcount.study import pages, summaries
 from jaxcount.study.conditions import MAX_REPLICATIONS, Description, Settings, list_conditions, seeds
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Study:
+class Study(ShownAsSummary):
     """Each table begins with the columns of `conditions`."""
 
     conditions: pd.DataFrame
@@ -85,12 +86,6 @@ class Study:
         """Write one HTML file of all tables and figures."""
         check_writable(path, overwrite)
         write_text(path, pages.report(self), overwrite)
-
-    def __repr__(self) -> str:
-        return str(self.summary())
-
-    def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()
 
     def _labelled(self, table: pd.DataFrame) -> pd.DataFrame:
         return self.conditions.merge(table, on="condition")

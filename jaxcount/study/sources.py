@@ -3,17 +3,19 @@
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
 
-from jaxcount.api.enumeration import model_series
 from jaxcount.api.prepare import Prepared, Request, prepare_rows, shared_rows
-from jaxcount.api.simulation import given_values
+from jaxcount.api.series import model_series
+from jaxcount.api.simulation import given_raw
 from jaxcount.data.rows import Rows
 from jaxcount.data.synthetic import make_design
 from jaxcount.errors import InputError
+from jaxcount.estimation.batch import subsample
 from jaxcount.likelihood.simulation import draw_sample
 from jaxcount.model.slots import Slots, list_slots
 from jaxcount.model.spec import Model, Sample, Values
@@ -29,9 +31,17 @@ Series = Mapping[str, Sequence[Prepared]]
 @dataclass(frozen=True)
 class Truth:
     slots: Slots
-    values: Values
-    # [class, slot], as a fit reports them.
-    natural: np.ndarray
+    # [class, slot]
+    raw: np.ndarray
+
+    @cached_property
+    def values(self) -> Values:
+        return self.slots.values(self.raw)
+
+    @cached_property
+    def natural(self) -> np.ndarray:
+        """[class, slot], as a fit reports them."""
+        return np.where(self.slots.active, self.slots.natural(self.raw), np.nan)
 
 
 @dataclass(frozen=True)
@@ -52,10 +62,6 @@ class Source(Protocol):
     def draw(self, seeds: Seeds) -> Draw: ...
 
 
-def fitted_requests(base: Request, classes: Any, models: Mapping[str, Any]) -> dict[str, list[Request]]:
-    return model_series(base, classes, None, None, models)
-
-
 def prepare_series(requests: Mapping[str, Sequence[Request]], rows: Rows) -> Series:
     series = {label: [prepare_rows(request, rows) for request in own] for label, own in requests.items()}
     for prepared in itertools.chain(*series.values()):
@@ -72,12 +78,12 @@ class Simulated:
         params, shares = truth.pop("params"), truth.pop("shares", None)
         subject = self._design.get("subject", "id")
         self._generating = Request(**truth, subject=subject, classes=len(params))
-        self._requests = fitted_requests(Request("", subject=subject, real=_REAL), None, models)
+        self._requests = model_series(Request("", subject=subject, real=_REAL), None, models)
         # Replication 0 is never fitted. It names the columns and scales the parameters for all others.
         example = seeds(seed, condition.labels["condition"], 0)
         self._model = self._unobserved(example).model
         slots = list_slots(self._model, {})
-        self.truth = _truth(slots, given_values(slots, params, shares))
+        self.truth = Truth(slots, given_raw(slots, params, shares))
         rows, _ = self._rows(example)
         self.series = prepare_series(self._requests, rows)
 
@@ -91,13 +97,11 @@ class Simulated:
             rows, klass = self._rows(seeds)
         except InputError as error:
             return Draw(np.zeros(0), {label: [str(error)] * len(own) for label, own in self.series.items()})
-        coded: dict[str, Sample | str] = {}
+        coded: dict[tuple[str, bool], Sample | str] = {}
 
         def sample(example: Prepared) -> Sample | str:
             # Neither the number of classes nor the constraints change how data are coded.
-            form = repr(replace(example.request, classes=None, fixed=None)) + str(
-                example.sample.latent is None
-            )
+            form = repr(replace(example.request, classes=None, fixed=None)), example.model.distal_on_effects
             if form not in coded:
                 coded[form] = _code(example, rows)
             return coded[form]
@@ -144,27 +148,11 @@ def _check_columns(model: Model, example: Model) -> None:
             raise InputError(f"A factor of the {name} part has other levels in these data than usual.")
 
 
-def _truth(slots: Slots, values: Values) -> Truth:
-    raw = np.zeros(slots.active.shape)
-    for position, slot in enumerate(slots.slots):
-        if slot.kind == "coefficient":
-            raw[:, position] = values.coefficients[slot.owner][:, slot.index[0]]
-        elif slot.kind == "loading":
-            raw[:, position] = values.loadings[:, slot.index[0], slot.index[1]]
-    with np.errstate(all="ignore"):
-        natural = slots.natural(raw)
-    for part, dispersion in values.dispersion.items():
-        natural[:, slots.positions("dispersion", part)] = dispersion[:, None]
-    return Truth(slots, values, np.where(slots.active, natural, np.nan))
-
-
 class Resampled:
     """New outcomes on the rows of `design`; with `subjects`, on so many persons drawn from them."""
 
-    def __init__(
-        self, slots: Slots, values: Values, design: Sample, series: Series, subjects: int | None = None
-    ) -> None:
-        self.truth, self.series = _truth(slots, values), series
+    def __init__(self, truth: Truth, design: Sample, series: Series, subjects: int | None) -> None:
+        self.truth, self.series = truth, series
         self._design, self._subjects = design, subjects
         self._lengths, self._order = np.bincount(design.person), np.argsort(design.person, kind="stable")
 
@@ -178,13 +166,7 @@ class Resampled:
         rows = self._order[(self._lengths.cumsum() - self._lengths)[persons][person] + within]
 
         def chosen(sample: Sample) -> Sample:
-            designs = {
-                part: design.take(persons if part in ("distal", "membership") else rows)
-                for part, design in sample.designs.items()
-            }
-            of_persons = (sample.weights, sample.distal, sample.latent)
-            weights, distal, latent = (None if own is None else own[persons] for own in of_persons)
-            return Sample(sample.y[rows], person, designs, weights, distal, latent)  # type: ignore[arg-type]
+            return subsample(sample, persons, rows, person)
 
         rng = np.random.default_rng(seeds.outcome)
         drawn, klass = draw_sample(self.truth.slots.model, self.truth.values, chosen(self._design), rng)

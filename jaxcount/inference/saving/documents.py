@@ -6,7 +6,6 @@ import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +14,7 @@ import pandas as pd
 
 from jaxcount.data.output import write_text
 from jaxcount.errors import InputError
+from jaxcount.versions import version_of
 
 # Raise this whenever an earlier release would misread a new file, and keep reading every earlier format.
 FORMAT = 1
@@ -31,8 +31,8 @@ Json = dict[str, Any]
 
 
 def write_document(path: str | os.PathLike[str], content: Json, overwrite: bool) -> None:
-    content = _strict(content)
-    document = {_MARK: FORMAT, "written_by": _release(), "sha256": checksum(content), "fit": content}
+    content, release = _strict(content), f"jaxcount {version_of('jaxcount')}".strip()
+    document = {_MARK: FORMAT, "written_by": release, "sha256": checksum(content), "fit": content}
     write_text(path, json.dumps(document, indent=1, allow_nan=False) + "\n", overwrite)
 
 
@@ -115,10 +115,3 @@ def _strict(value: Any) -> Any:
     if isinstance(value, float) and not math.isfinite(value):
         return json.dumps(value)
     return value
-
-
-def _release() -> str:
-    try:
-        return f"jaxcount {metadata.version('jaxcount')}"
-    except metadata.PackageNotFoundError:
-        return "jaxcount"

@@ -4,7 +4,6 @@ Parameters are stored by name, so a later release may keep them in any order. Th
 the format: a change to a family's coordinate or to the Cholesky factor needs a conversion here.
 """
 
-import re
 from typing import Any
 
 import numpy as np
@@ -12,11 +11,11 @@ import pandas as pd
 
 from jaxcount.errors import InputError
 from jaxcount.inference.estimates import Estimates
+from jaxcount.inference.privacy import anonymous, person_factors
 from jaxcount.inference.record import Record
 from jaxcount.inference.saving.documents import Json, table_from_json, table_to_json
 from jaxcount.likelihood.families import FAMILIES
 from jaxcount.model.design import Coding
-from jaxcount.model.expressions import columns_of
 from jaxcount.model.slots import Slot, Slots, list_slots
 from jaxcount.model.spec import Model, Part
 
@@ -33,8 +32,6 @@ _SCALARS = {
 }
 _TABLES = ("classification", "quadrature", "optima", "starts")
 _DISPERSION_SCALES = {"size": "inverse root", "phi": "root", "sd(row)": "signed", "sd(residual)": "log"}
-# How a note points to a row or a person: "(first: id 7)", or "(3 in `y`; first: row 12)".
-_EXAMPLE = re.compile(r" \(first: .*\)|; first: .*(?=\))", re.DOTALL)
 
 
 def record_to_json(record: Record) -> Json:
@@ -60,15 +57,14 @@ def record_from_json(saved: Json) -> dict[str, Any]:
     }
 
 
-def anonymous(note: str) -> str:
-    """Without the person or the row that it gives as an example. A row's label may be an id too."""
-    return _EXAMPLE.sub("", note)
-
-
 def _model_to_json(model: Model) -> Json:
+    if factors := person_factors(model):
+        raise InputError(
+            f"`{factors[0]}` gives each person a coefficient, and a saved fit holds nothing "
+            f"about persons. Use a random term, (1 | {model.subject}), or keep `fit.params` instead."
+        )
     parts = {}
     for name, part in model.parts.items():
-        _refuse_ids_as_levels(part, model.subject)
         texts = [coding.formula.text for coding in part.distinct]
         parts[name] = {
             "codings": [coding.to_json() for coding in part.distinct],
@@ -85,16 +81,6 @@ def _model_to_json(model: Model) -> Json:
         "fixed": [{"class": klass, "parameter": key, "value": value} for klass, key, value in model.fixed],
         "parts": parts,
     }
-
-
-def _refuse_ids_as_levels(part: Part, subject: str | None) -> None:
-    for coding in part.distinct:
-        for variable in coding.formula.variables:
-            if variable.label in coding.levels and subject in columns_of(variable.expression):
-                raise InputError(
-                    f"`{variable.label}` gives each person a coefficient, and a saved fit holds nothing "
-                    f"about persons. Use a random term, (1 | {subject}), or keep `fit.params` instead."
-                )
 
 
 def _model_from_json(saved: Json) -> Model:

@@ -36,6 +36,8 @@ class FirstStep:
     solution: Solution
     estimates: Estimates
     frequencies: np.ndarray
+    # Each person's weight in an outer product of scores.
+    score_weights: np.ndarray
     sandwich: bool
 
     @property
@@ -123,7 +125,7 @@ def _two_step(first: FirstStep, regression: Regression, used: np.ndarray, start:
     slopes = np.reshape(list(first.slopes(shift)), (-1, len(start)))
     if first.sandwich:
         influences = _influences(first, regression, optimum, evidence, used, slopes)
-        covariance = outer_sum(influences, first.weights**2 / first.frequencies)
+        covariance = outer_sum(influences, first.score_weights)
     else:
         # Under the model the two steps' errors are uncorrelated.
         covariance = optimum.inverse + slopes.T @ slopes
@@ -157,7 +159,7 @@ def _three_step(first: FirstStep, regression: Regression, used: np.ndarray, star
     masses = first.posterior / (first.weights @ first.posterior)
     on_entries = masses[:, :, None] * (assigned[:, None, :] - errors)
     influences += on_entries.reshape(len(assigned), -1) @ by_entry
-    covariance = outer_sum(influences, first.weights**2 / first.frequencies)
+    covariance = outer_sum(influences, first.score_weights)
     return _estimate(regression, optimum, evidence(errors), covariance)
 
 

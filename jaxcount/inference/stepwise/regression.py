@@ -12,13 +12,13 @@ import numpy as np
 from scipy.linalg import block_diag
 from scipy.special import digamma, expit, gammaln, log_softmax, polygamma
 
+from jaxcount.inference.estimates import FLAT
+
 _MAX_STEPS = 100
 _LONGEST_STEP = 2.0
 # On the squared distance from the maximum, in standard errors.
 _TOLERANCE = 1e-11
 _ACCEPTABLE = 1e-5
-# Parameters are of order 1, and information below this is a standard error above 100.
-_FLAT = 1e-4
 # Differences of gammaln are noise at larger sizes.
 _LEAST_OVERDISPERSION = 1e-5
 
@@ -206,9 +206,9 @@ class Regression:
             if higher is None:
                 break
             theta, expansion = higher
-        flat = values < _FLAT
+        flat = values < FLAT
         inverse = vectors[:, ~flat] / values[~flat] @ vectors[:, ~flat].T
-        converged = bool(step @ gradient < _ACCEPTABLE and values[0] > -_FLAT)
+        converged = bool(step @ gradient < _ACCEPTABLE and values[0] > -FLAT)
         return Optimum(theta, expansion, inverse, vectors[:, flat], converged)
 
     def _principal(self, expansion: Expansion, evidence: np.ndarray) -> tuple[np.ndarray, ...]:

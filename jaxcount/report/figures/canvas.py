@@ -45,6 +45,10 @@ def panels(count: int = 1, share: bool = False) -> tuple[Figure, list[Axes]]:
     return figure, axes
 
 
+def panel_columns(axes: Sequence[Axes]) -> int:
+    return axes[0].get_gridspec().ncols  # type: ignore[union-attr]
+
+
 def style(index: int) -> dict[str, Any]:
     """Series differ in line and marker as well as in colour."""
     return {
@@ -67,7 +71,7 @@ def label(axes: Axes, x: str = "", y: str = "", title: str = "") -> None:
 
 def label_all(axes: Sequence[Axes], x: str, y: str) -> None:
     """For panels that share their axes: label the left column, and each column's lowest panel."""
-    columns = axes[0].get_gridspec().ncols  # type: ignore[union-attr]
+    columns = panel_columns(axes)
     for position, panel in enumerate(axes):
         panel.set_ylabel("" if position % columns else plain(y))
         panel.set_xlabel(plain(x) if position + columns >= len(axes) else "")

@@ -1,6 +1,7 @@
 """The outcome over time: persons, observed means and fitted means."""
 
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,14 @@ from matplotlib.ticker import FuncFormatter
 from jaxcount.inference.diagnosis.descriptives import two_part_table, wave_means
 from jaxcount.inference.diagnosis.observations import Observations
 from jaxcount.report.figures.canvas import DARK, GREY, label, label_all, legend, panels, style, time_axis
+
+
+class ModelMeans(NamedTuple):
+    title: str
+    # [person, class]
+    posterior: np.ndarray
+    # [row, class]
+    fitted: np.ndarray
 
 
 def plot_individuals(data: Observations, persons: int, seed: int) -> Figure:
@@ -48,6 +57,23 @@ def plot_trajectories(
     label_all(axes, name, data.outcome)
     entries = [(_key(model), "Fitted mean"), (actual, "Observed mean")]
     legend(figure, entries + [(Line2D([], [], color=GREY), "Sampled persons")] * bool(persons))
+    return figure
+
+
+def plot_model_means(data: Observations, models: Sequence[ModelMeans]) -> Figure:
+    """A panel for each model, and in it each class's fitted mean over its own members' rows."""
+    figure, axes = panels(len(models), share=True)
+    times, lines = data.wave_times["mean"].to_numpy(), {}
+    for panel, model in zip(axes, models, strict=True):
+        for klass, (fitted, shares) in enumerate(zip(model.fitted.T, model.posterior.T, strict=True)):
+            means = wave_means(data, fitted, shares[data.person])
+            (lines[klass],) = _curve(panel, data, means, {**style(klass), "markevery": 1 + len(times) // 8})
+        label(panel, title=model.title)
+        time_axis(panel, times, data.time_levels)
+    label_all(axes, data.require_time(), f"Mean {data.outcome}")
+    if data.link != "identity":
+        axes[0].set_ylim(bottom=0)
+    legend(figure, [(line, f"Class {klass + 1}") for klass, line in lines.items()])
     return figure
 
 

@@ -1,0 +1,102 @@
+"""Which models an enumeration or a study fits: a series over the numbers of classes, and its rivals."""
+
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import fields, replace
+from typing import Any
+
+from jaxcount.api.prepare import MAX_CLASSES, Prepared, Request
+from jaxcount.enumeration.rivals import rival_models
+from jaxcount.errors import InputError
+from jaxcount.inference.diagnosis.observations import likeliest_time
+from jaxcount.model.expressions import columns_of
+from jaxcount.model.spec import Model
+from jaxcount.options import check_whole
+
+# By label, the arguments that differ from those of a base model.
+Variants = Mapping[str, Mapping[str, Any]]
+
+_WEIGHTS = ("frequency_weights", "sampling_weights")
+_MODEL_ARGUMENTS = {field.name for field in fields(Request)} - {"missing", "real"}
+
+
+def crossed_variants(
+    base: Request, families: Sequence[str] | None, structures: Sequence[str] | None
+) -> Variants:
+    formulas, names = [base.formula, *_listed(structures)], _listed(families) or [base.family]
+    return {
+        f"{formula}, {family}" if structures else family: {"formula": formula, "family": family}
+        for formula, family in itertools.product(formulas, names)
+    }
+
+
+def model_series(base: Request, classes: Any, variants: Variants) -> dict[str, list[Request]]:
+    """By label, one model at each number of classes."""
+    if not (
+        isinstance(variants, Mapping) and variants and all(isinstance(v, Mapping) for v in variants.values())
+    ):
+        raise InputError('`variants` must look like {"Random intercepts": {"formula": "y ~ t + (1 | id)"}}.')
+    series = {}
+    for label, changes in variants.items():
+        if unknown := changes.keys() - _MODEL_ARGUMENTS:
+            raise InputError(
+                f"Variant {label!r} sets `{min(unknown)}`. It may set {', '.join(sorted(_MODEL_ARGUMENTS))}."
+            )
+        request = replace(base, **changes)
+        if any(getattr(request, name) != getattr(base, name) for name in _WEIGHTS):
+            raise InputError(f"Variant {label!r} changes the weights, so its likelihood would not compare.")
+        series[str(label)] = [
+            _with_classes(request, count) for count in _counts(request, changes.get("classes", classes))
+        ]
+    return series
+
+
+def _listed(values: Any) -> list:
+    return [values] if isinstance(values, str) else list(values or ())
+
+
+def _counts(request: Request, classes: Any) -> list[int]:
+    if not isinstance(request.formula, str):
+        return [len(request.formula) + request.never_users]
+    asked = itertools.islice(classes, MAX_CLASSES + 1) if isinstance(classes, Iterable) else [classes]
+    counts = sorted({check_whole("classes", count, 1, MAX_CLASSES) for count in asked})
+    if not counts:
+        raise InputError("`classes` is empty. Give the numbers to try, such as range(1, 6).")
+    return counts
+
+
+def _with_classes(request: Request, count: int) -> Request:
+    if count > 1:
+        return replace(request, classes=count)
+    return replace(request, classes=1, membership=None, never_users=False)
+
+
+def is_one_class_less(fewer: Model, more: Model) -> bool:
+    """Whether `fewer`, of the same series, is the special case of `more` that lacks one class."""
+    same_form = (fewer.distal_on_effects, fewer.never_users) == (more.distal_on_effects, more.never_users)
+    return same_form and fewer.classes == more.classes - 1
+
+
+def rival_requests(first: Prepared, requested: list[Request]) -> dict[str, Request]:
+    """Of the first model, and not among those requested."""
+    subject, formula = first.model.subject, first.model.parts["count"].distinct[0].formula
+    if subject is None:
+        return {}
+    zero_parts = {name: _listed(getattr(first.request, name))[:1] for name in ("hurdle", "zero_inflated")}
+    plain = replace(
+        _with_classes(first.request, 1),
+        common=(),
+        fixed=None,
+        **{name: own[0] for name, own in zero_parts.items() if own},
+    )
+    numeric = first.rows.frame[list(columns_of(*(variable.expression for variable in formula.variables)))]
+    time = likeliest_time(numeric.select_dtypes(float), first.rows.person)
+    models = rival_models(formula, plain.family, subject, time)
+    rivals = {label: replace(plain, formula=text, family=family) for label, (text, family) in models.items()}
+    taken = list(map(_comparable, requested))
+    return {label: one for label, one in rivals.items() if _comparable(one) not in taken}
+
+
+def _comparable(request: Request) -> Request:
+    """Without what does not change a model of one class."""
+    return replace(request, formula="".join(str(request.formula).split()), common=())
