@@ -110,6 +110,7 @@ class Objective:
         self._constants = packed.constants[0]
         self._rounding = 1e-14 * float((np.abs(self._constants) + 10) @ sample.weights)
         self.evaluations = 0
+        self._last: tuple[bytes, Nodes] | None = None
         persons = np.concatenate([bucket.persons.ravel() for bucket in packed.buckets])
         self._places = np.argsort(persons, kind="stable")[-sample.size :]
         self._chunks: list[_Chunk] = []
@@ -138,6 +139,8 @@ class Objective:
 
     def curvature(self, free: np.ndarray, nodes: Nodes) -> Curvature:
         """The exact observed information: that of the classes, less what their being unseen loses (Louis)."""
+        if self._last != (free.tobytes(), nodes):
+            self._run(0, free, nodes)
         results = self._run(1, free, nodes)
         layout, weights = self.layout, self.sample.weights
         own = layout.coefficients["membership"].start
@@ -177,11 +180,14 @@ class Objective:
     def _run(self, which: int, free: np.ndarray, nodes: Nodes) -> list:
         arguments = (self.layout.params(free), make_rules(self.layout.model, nodes))
 
+        # Where a posterior can have two peaks, the one found must not depend on earlier calls.
+        afresh = which == 0 and self.layout.model.zero_part == "inflation"
+        self._last = (free.tobytes(), nodes)
+
         def run(chunk: _Chunk) -> Evaluation:
-            result = chunk.programs[which](chunk.data, *arguments, chunk.modes)
-            # Where a posterior can have two peaks, the one found must not depend on earlier calls.
-            if self.layout.model.zero_part != "inflation":
-                chunk.modes = result.modes
+            start = jax.tree.map(np.zeros_like, chunk.modes) if afresh else chunk.modes
+            result = chunk.programs[which](chunk.data, *arguments, start)
+            chunk.modes = result.modes
             return result
 
         return side_by_side(run, self._chunks, self._workers)

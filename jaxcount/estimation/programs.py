@@ -24,7 +24,7 @@ _CPU_OPTIONS: dict[str, Any] = {
     # With these fusions, jaxlib 0.10.2 returns wrong sums for some large arrays (jax issue 39103).
     "xla_cpu_experimental_ynn_fusion_type": "",
     # We run a program on each core ourselves; splitting its small loops too only adds waiting.
-    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner,cse_barrier_expander",
 }
 # Against "most": jaxlib's older emitters, where it still has them, compile in 60% of the time and run up to
 # 40% longer. Unoptimised code compiles in a third of that, and runs four times as long.

@@ -61,12 +61,12 @@ class Evaluation(NamedTuple):
 
 def evaluate(params: Params, panel: Panel, rules: Rules, start: Modes | None = None) -> Evaluation:
     """With the exact gradient. The search for the modes begins at `start`, or at zero."""
-    return _weighted_gradient(params, panel, rules, start or panel.zero_modes(len(params)), order=1)[1]
+    return _weighted_gradient(params, panel, rules, start or panel.zero_modes(len(params)), search=True)[1]
 
 
-def evaluate_twice(params: Params, panel: Panel, rules: Rules, start: Modes) -> Evaluation:
-    """Also each class's exact posterior-weighted Hessian, and the persons' scores."""
-    gradient = partial(_weighted_gradient, panel=panel, rules=rules, start=start, order=2)
+def evaluate_twice(params: Params, panel: Panel, rules: Rules, modes: Modes) -> Evaluation:
+    """Also each class's exact posterior-weighted Hessian, and the persons' scores, given the `modes`."""
+    gradient = partial(_weighted_gradient, panel=panel, rules=rules, start=modes, search=False)
 
     def along(probe: Any) -> tuple:
         return jax.jvp(gradient, (params,), (jnp.broadcast_to(probe, params.shape),), has_aux=True)[1:]
@@ -93,7 +93,7 @@ def evaluate_for_steering(
             panel,
             rules,
             first.modes,
-            order=1,
+            search=True,
             choose=lambda own: jnp.where(is_first, own, first.posterior),
         )
         first = jax.tree.map(partial(jnp.where, is_first), found._replace(moments=None), first)
@@ -128,7 +128,7 @@ def _weighted_gradient(
     panel: Panel,
     rules: Rules,
     start: Modes,
-    order: int,
+    search: bool,
     choose: Callable[[ByClass], ByClass] = lambda own: own,
 ) -> tuple[tuple[Array, tuple[ByClass, ...]], Evaluation]:
     """The gradient of the log-likelihood is that of the classes' own, weighted by fixed posteriors.
@@ -138,7 +138,7 @@ def _weighted_gradient(
 
     def by_block(params: Params) -> tuple[tuple[ByClass, ...], tuple[Modes, tuple[Moments, ...]]]:
         each = zip(panel.blocks, rules.blocks, start, strict=True)
-        integrals = [block.integrate(params, rule, rules.row, own, order) for block, rule, own in each]
+        integrals = [block.integrate(params, rule, rules.row, own, search) for block, rule, own in each]
         logliks, modes, moments = zip(*integrals, strict=True)
         return logliks, (modes, moments)
 

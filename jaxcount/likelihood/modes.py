@@ -4,17 +4,29 @@ The matrices are at most 4 x 4 and lead their arrays, so the algebra is elementw
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jaxtyping import Float
+from jaxtyping import Float, PyTree
 
 Vector = Float[Array, "effect *batch"]
 Matrix = Float[Array, "effect effect *batch"]
-LogJoint = Callable[[Vector], Float[Array, "*batch"]]
+
+
+class Expansion(NamedTuple):
+    """A log density at a point: its value, gradient and negative Hessian."""
+
+    value: Float[Array, "*batch"]
+    slope: Vector
+    precision: Any
+
+
+# (inputs, data, point)
+Expand = Callable[[PyTree, PyTree, Vector], Expansion]
 
 _TOLERANCE = 1e-6
 _MAX_STEPS = 100
@@ -26,20 +38,21 @@ def times(matrix: Matrix, vector: Vector) -> Vector:
     return jnp.sum(matrix * vector[None], axis=1)
 
 
-def gradient_at(log_joint: LogJoint, point: Vector) -> tuple[Vector, Array]:
-    value, pull_back = jax.vjp(log_joint, point)
-    return pull_back(jnp.ones_like(value))[0], value
+def transposed_times(matrix: Matrix, vector: Vector) -> Vector:
+    return jnp.sum(matrix * vector[:, None], axis=0)
 
 
-def expand_at(log_joint: LogJoint, point: Vector) -> tuple[Array, Vector, Matrix]:
-    """The value, gradient and negative Hessian."""
+def sandwich(left: Matrix, middle: Matrix, right: Matrix) -> Matrix:
+    """left' middle right"""
+    return jnp.sum(left[:, :, None] * jnp.sum(middle[:, :, None] * right[None], axis=1)[:, None], axis=0)
 
-    def along(axis: Vector) -> tuple[Vector, Vector, Array]:
-        return jax.jvp(lambda at: gradient_at(log_joint, at), (point,), (axis,), has_aux=True)
 
-    axes = jnp.broadcast_to(_identity(point), (len(point), *point.shape))
-    gradient, hessian, value = jax.vmap(along, out_axes=(None, 0, None))(axes)
-    return value, gradient, -hessian
+def log_prior(u: Vector) -> Array:
+    return -jnp.sum(u * u, axis=0) / 2
+
+
+def expand_prior(u: Vector) -> Expansion:
+    return Expansion(log_prior(u), -u, _identity(u))
 
 
 def factor_inverse(precision: Matrix, floor: float | Array) -> tuple[Matrix, Vector]:
@@ -63,21 +76,20 @@ def _identity(vector: Vector) -> np.ndarray:
     return np.eye(len(vector)).reshape(len(vector), len(vector), *[1] * (vector.ndim - 1))
 
 
-def _solve(precision: Matrix, gradient: Vector) -> Vector:
+def _solve(precision: Matrix, slope: Vector) -> Vector:
     basis, pivots = factor_inverse(precision, SMALLEST_PIVOT)
-    return times(basis, jnp.sum(basis * gradient[:, None], axis=0) / pivots)
+    return times(basis, transposed_times(basis, slope) / pivots)
 
 
 class _Climb(NamedTuple):
     point: Vector
     value: Array
-    precision: Matrix
     step: Vector
     taken: Array
 
 
-def find_mode(log_joint: LogJoint, start: Vector, reach: Callable[[Vector], Array]) -> tuple[Vector, Matrix]:
-    """Newton's method with backtracking, and no derivatives. Returns the mode and the precision there.
+def find_mode(expand: Callable[[Vector], Expansion], start: Vector, reach: Callable[[Vector], Array]) -> Vector:
+    """Newton's method with backtracking, and no derivatives.
 
     `reach` gives how far a step moves the linear predictors.
     """
@@ -88,30 +100,32 @@ def find_mode(log_joint: LogJoint, start: Vector, reach: Callable[[Vector], Arra
 
     def advance(climb: _Climb) -> _Climb:
         trial = climb.point + climb.step
-        value, gradient, precision = expand_at(log_joint, trial)
-        step = _solve(precision, gradient)
+        value, slope, precision = expand(trial)
+        step = _solve(precision, slope)
         # Newton's step up an exponential overshoots exponentially, so long steps are shortened.
         step = step * jnp.minimum(1, 3 / (2 + reach(step)))
         better = value >= climb.value - 1e-11 * jnp.abs(climb.value)
         return _Climb(
             jnp.where(better, trial, climb.point),
             jnp.where(better, value, climb.value),
-            jnp.where(better, precision, climb.precision),
             jnp.where(better, step, climb.step / 4),
             climb.taken + 1,
         )
 
-    unknown = jnp.full((len(start), *start.shape), jnp.nan)
-    first = _Climb(start, jnp.full(start.shape[1:], -1e300), unknown, jnp.zeros_like(start), jnp.int32(0))
+    first = _Climb(start, jnp.full(start.shape[1:], -1e300), jnp.zeros_like(start), jnp.int32(0))
     last = lax.while_loop(unfinished, advance, first)
-    return last.point, last.precision
+    return last.point + last.step
 
 
-def track_mode(log_joint: LogJoint, mode: Vector, precision: Matrix, order: int) -> Vector:
-    """The same mode, with exact derivatives up to `order` in whatever `log_joint` closes over.
-
-    Each Newton step from the mode gains one order, even with the precision held fixed.
-    """
-    for _ in range(order):
-        mode = mode + _solve(precision, gradient_at(log_joint, mode)[0])
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def track_mode(expand: Expand, inputs: PyTree, data: PyTree, mode: Vector) -> Vector:
+    """The same mode, with derivatives of every order in `inputs`, by the implicit function theorem."""
     return mode
+
+
+@track_mode.defjvp
+def _track_mode_jvp(expand: Expand, primals: tuple, tangents: tuple) -> tuple[Vector, Vector]:
+    inputs, data, _ = primals
+    mode = track_mode(expand, *primals)
+    here, change = jax.jvp(lambda at: expand(at, data, mode), (inputs,), (tangents[0],))
+    return mode, _solve(here.precision, change.slope)

@@ -4,6 +4,7 @@ from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -46,17 +47,21 @@ class Block(eqx.Module):
         return self.dimension > 0 and not (rule is None and isinstance(self.terms[0], Pooled))
 
     def integrate(
-        self, params: Params, rule: Rule | None, row_rule: Rule | None, start: Effects, order: int
+        self, params: Params, rule: Rule | None, row_rule: Rule | None, start: Effects, search: bool
     ) -> Integral:
-        """With exact derivatives up to `order`. The search for the modes begins at `start`.
+        """The `search` for the modes begins at `start`; without one, `start` must be the modes.
 
         A rule of None is Laplace's approximation: the value of a one-node rule, without its loop.
         """
-        outsides, prepared = zip(*(term.prepare(params) for term in self.terms), strict=True)
+        loadings = self._loadings(params, start.shape) if self.dimension else None
+        outsides, prepared = zip(*(term.prepare(params, loadings) for term in self.terms), strict=True)
         if self.seeks_modes(rule):
-            found = self._adaptive((prepared, self._loading_matrix(params)), rule, row_rule, start, order)
+            laplace = jnp.asarray(True) if rule is None else rule.size == 1
+            if search:
+                start = self._find_modes(*lax.stop_gradient((prepared, loadings)), laplace, start)
+            found = self._adaptive(prepared, rule, row_rule, laplace, start)
         elif self.dimension:
-            found = Integral(self.terms[0].laplace(prepared[0], self._loading_matrix(params)), start)
+            found = Integral(self.terms[0].laplace(prepared[0]), start)
         else:
             found = Integral(self.terms[0].log_density(prepared[0], None, row_rule), start)
         loglik = sum(outsides) + found.loglik
@@ -64,62 +69,50 @@ class Block(eqx.Module):
             loglik = jnp.where(np.arange(len(loglik))[:, None] == 0, self.never_users, loglik)
         return found._replace(loglik=loglik)
 
-    def _loading_matrix(self, params: Params) -> Array:
+    def _loadings(self, params: Params, shape: tuple[int, ...]) -> Array:
         placement = np.zeros((self.dimension, self.dimension, len(self.loadings)))
         placement[(*np.transpose(self.loadings), range(len(self.loadings)))] = 1
         entries = params[:, self.parameters.stop - len(self.loadings) : self.parameters.stop]
-        return jnp.dot(placement, entries.T)[..., None]
+        # Spread over persons once, so that the gradient is summed over them once.
+        return jnp.broadcast_to(jnp.dot(placement, entries.T)[..., None], (self.dimension, *shape))
+
+    def _find_modes(self, prepared: tuple, loadings: Array, laplace: Array, start: Effects) -> Effects:
+        return modes.find_mode(
+            partial(_expand, prepared, (self.terms, laplace)),
+            self.terms[0].guess_mode(prepared[0], jnp.where(jnp.isfinite(start), start, 0)),
+            reach=lambda step: jnp.abs(modes.times(loadings, step)).sum(axis=0),
+        )
 
     def _adaptive(
-        self, inputs: PyTree, rule: Rule | None, row_rule: Rule | None, start: Effects, order: int
+        self, prepared: tuple, rule: Rule | None, row_rule: Rule | None, laplace: Array, mode: Effects
     ) -> Integral:
-        # Spread over persons once, so that the gradient is summed over them once.
-        inputs = prepared, loadings = inputs[0], jnp.broadcast_to(inputs[1], (len(start), *start.shape))
-        mode, basis, pivots = self._adapt(inputs, True if rule is None else rule.size == 1, start, order)
+        mode = modes.track_mode(_expand, prepared, (self.terms, laplace), mode)
+        precision = _expand(prepared, (self.terms, laplace), mode).precision
+        # Quadrature nodes never spread wider than the prior; Laplace needs the curvature as it is.
+        basis, pivots = modes.factor_inverse(precision, jnp.where(laplace, modes.SMALLEST_PIVOT, 1 - 1e-9))
         if rule is None:
-            value = _log_densities(self.terms, prepared, loadings, mode, row_rule) + _log_prior(mode)
-            moments = None
+            value, moments = _log_densities(self.terms, prepared, mode, row_rule) + modes.log_prior(mode), None
         else:
             scale = basis * lax.rsqrt(pivots)[None]
-            by_person = (prepared, loadings, mode, scale)
+            by_person = (prepared, mode, scale)
             value, (mean, square) = _sum_from(0, self.reaches, by_person, (self.terms, rule, row_rule))
             # One node has no spread of its own, so Laplace's normal approximation gives it.
             normal = jnp.sum(scale[:, None] * scale[None], axis=2)
-            moments = mean, jnp.where(rule.size == 1, normal, square - mean[:, None] * mean[None])
+            moments = mean, jnp.where(laplace, normal, square - mean[:, None] * mean[None])
         return Integral(value - jnp.log(pivots).sum(axis=0) / 2, mode, moments)
 
-    def _adapt(
-        self, inputs: PyTree, laplace: Array | bool, start: Effects, order: int
-    ) -> tuple[Effects, Array, Array]:
-        """Each posterior's mode, and the factors of its covariance there."""
 
-        def log_guide(inputs: PyTree, u: Effects) -> ByClass:
-            effects = modes.times(inputs[1], u)
-            pairs = zip(self.terms, inputs[0], strict=True)
-            return sum(term.log_guide(own, effects, laplace) for term, own in pairs) + _log_prior(u)
-
-        frozen = prepared, loadings = lax.stop_gradient(inputs)
-        mode, precision = modes.find_mode(
-            partial(log_guide, frozen),
-            self.terms[0].guess_mode(prepared[0], loadings, jnp.where(jnp.isfinite(start), start, 0)),
-            reach=lambda step: jnp.abs(modes.times(loadings, step)).sum(axis=0),
-        )
-        mode = modes.track_mode(partial(log_guide, inputs), mode, precision, order)
-        _, _, precision = modes.expand_at(partial(log_guide, inputs), mode)
-        # Quadrature nodes never spread wider than the prior; Laplace needs the curvature as it is.
-        return mode, *modes.factor_inverse(precision, jnp.where(laplace, modes.SMALLEST_PIVOT, 1 - 1e-9))
+# Jitted so that its three uses share one trace.
+@jax.jit
+def _expand(prepared: tuple, data: tuple[tuple, Array], u: Effects) -> modes.Expansion:
+    terms, laplace = data
+    parts = [term.expand(own, u, laplace) for term, own in zip(terms, prepared, strict=True)]
+    return modes.Expansion(*(reduce(jnp.add, each) for each in zip(*parts, modes.expand_prior(u), strict=True)))
 
 
-def _log_prior(u: Effects) -> ByClass:
-    return -jnp.sum(u * u, axis=0) / 2
-
-
-def _log_densities(
-    terms: tuple, prepared: tuple, loadings: Array, u: Effects, row_rule: Rule | None
-) -> ByClass:
-    effects = modes.times(loadings, u)
+def _log_densities(terms: tuple, prepared: tuple, u: Effects, row_rule: Rule | None) -> ByClass:
     pairs = zip(terms, prepared, strict=True)
-    return reduce(jnp.add, (term.log_density(own, effects, row_rule) for term, own in pairs))
+    return reduce(jnp.add, (term.log_density(own, u, row_rule) for term, own in pairs))
 
 
 def _sum_from(first: int, reaches: tuple[int, ...], inputs: PyTree, data: PyTree) -> tuple[ByClass, Moments]:
@@ -132,14 +125,12 @@ def _sum_from(first: int, reaches: tuple[int, ...], inputs: PyTree, data: PyTree
     here = sum(reach <= stop for reach in reaches)
 
     def integrand(inputs: PyTree, data: PyTree, node: Array) -> tuple[ByClass, Moments]:
-        (prepared, loadings, centre, scale), (terms, rule, row_rule) = inputs, data
+        (prepared, centre, scale), (terms, rule, row_rule) = inputs, data
         u = centre + jnp.sum(scale[:, first:stop] * node[:, None, None], axis=1)
-        value = _log_densities(terms[:here], prepared[:here], loadings, u, row_rule) + _log_prior(
-            u[first:stop]
-        )
+        value = _log_densities(terms[:here], prepared[:here], u, row_rule) + modes.log_prior(u[first:stop])
         if here == len(terms):
             return value, (u, u[:, None] * u[None])
-        inner_inputs, inner_data = (prepared[here:], loadings, u, scale), (terms[here:], rule, row_rule)
+        inner_inputs, inner_data = (prepared[here:], u, scale), (terms[here:], rule, row_rule)
         inner, moments = _sum_from(stop, reaches[here:], inner_inputs, inner_data)
         return value + inner, moments
 

@@ -7,6 +7,7 @@ derivative as a polynomial in functions of this file, so every order is stable a
 import math
 from collections.abc import Callable
 from functools import partial
+from itertools import combinations_with_replacement
 
 import jax
 import jax.numpy as jnp
@@ -185,6 +186,27 @@ def poisson_normal_mode(y: Array, log_mean: Array, variance: Array) -> Array:
         excess, slope = power + v - target, power + 1
         v = v - excess * slope / (slope * slope - excess * power / 2)
     return v - log_variance
+
+
+def stored(values: Array) -> Array:
+    """The same values, written to memory. Fused into a sum over cells, their loop would not vectorise."""
+    return lax.optimization_barrier(values)
+
+
+def expand(
+    function: Callable[[Arrays], Array], point: Arrays, moving: list[int]
+) -> tuple[Array, dict[int, Array], dict[tuple[int, int], Array]]:
+    """An elementwise function, with its first and second derivatives in the `moving` arguments."""
+
+    def along(of: Callable[[Arrays], PyTree], index: int, at: Arrays) -> tuple[PyTree, PyTree]:
+        return jax.jvp(
+            lambda own: of((*at[:index], own, *at[index + 1 :])), (at[index],), (jnp.ones_like(at[index]),)
+        )
+
+    slopes, curvatures = {}, {}
+    for i, j in combinations_with_replacement(moving, 2):
+        (value, slopes[i]), (_, curvatures[i, j]) = along(partial(along, function, i), j, point)
+    return value, slopes, curvatures
 
 
 def elementwise(function: Callable[[PyTree, Array, Array], Array]) -> Callable[[PyTree, Array, Array], Array]:

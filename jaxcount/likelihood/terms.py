@@ -7,7 +7,9 @@ arithmetic. Persons lie on the last axis, where loops vectorise. Padding has wei
 log-likelihood, and what `log_density` needs at each quadrature node.
 """
 
-from typing import Any
+from functools import reduce
+from operator import add
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -17,7 +19,9 @@ from jaxtyping import Float, PyTree
 from jaxcount.likelihood import special
 from jaxcount.likelihood.densities import Density, RowEffect
 from jaxcount.likelihood.families import Poisson
+from jaxcount.likelihood.modes import Expansion, sandwich, times, transposed_times
 from jaxcount.likelihood.quadrature import Rule
+from jaxcount.likelihood.special import stored
 
 Params = Float[Array, "klass parameter"]
 Effects = Float[Array, "effect klass subject"]
@@ -28,23 +32,30 @@ ByCell = Float[Array, "cell klass subject"]
 _LEAST_EXPECTED = 1e-100
 
 
+class Linear(NamedTuple):
+    """A linear predictor at given parameters. `loadings` turn standardised effects into its own."""
+
+    fixed: ByCell
+    loadings: Float[Array, "own effect klass subject"] | None
+
+    def at(self, random: Array, u: Effects | None) -> ByCell:
+        if self.loadings is None or u is None:
+            return self.fixed
+        return self.fixed + stored(jnp.sum(random[:, :, None] * times(self.loadings, u)[:, None], axis=0))
+
+
 class Predictor(eqx.Module):
-    """A linear predictor. The ranges say which parameters and which random effects it takes."""
+    """The data of a linear predictor. The ranges say which parameters and which random effects it takes."""
 
     fixed: Float[Any, "column cell subject"]
     offset: Float[Any, "cell subject"]
-    random: Float[Any, "effect cell subject"]
+    random: Float[Any, "own cell subject"]
     coefficients: range = eqx.field(static=True)
     effects: range = eqx.field(static=True)
 
-    def prepare(self, params: Params) -> ByCell:
-        return _fixed_part(params, self.coefficients, self.fixed) + self.offset[:, None]
-
-    def add_effects(self, fixed_part: ByCell, effects: Effects | None) -> ByCell:
-        if effects is None or not self.effects:
-            return fixed_part
-        own = effects[self.effects.start : self.effects.stop]
-        return fixed_part + jnp.sum(self.random[:, :, None] * own[:, None], axis=0)
+    def prepare(self, params: Params, loadings: Any) -> Linear:
+        fixed_part = _fixed_part(params, self.coefficients, self.fixed) + self.offset[:, None]
+        return Linear(fixed_part, loadings[self.effects.start : self.effects.stop] if self.effects else None)
 
 
 class LatentPredictor(eqx.Module):
@@ -55,15 +66,15 @@ class LatentPredictor(eqx.Module):
     slopes: range = eqx.field(static=True)
     count_coefficients: range = eqx.field(static=True)
 
-    def prepare(self, params: Params) -> tuple[ByCell, Effects]:
+    @property
+    def random(self) -> Array:
+        return jnp.ones_like(self.observed.offset)[None]
+
+    def prepare(self, params: Params, loadings: Any) -> Linear:
         slopes = params[:, self.slopes.start : self.slopes.stop].T[:, :, None]
         means = [_fixed_part(params, self.count_coefficients, design) for design in self.latent_design]
-        fixed_part = self.observed.prepare(params) + sum(map(jnp.multiply, slopes, means))
-        return fixed_part, jnp.broadcast_to(slopes, (len(slopes), *fixed_part.shape[1:]))
-
-    def add_effects(self, prepared: tuple[ByCell, Effects], effects: Any) -> ByCell:
-        fixed_part, slopes = prepared
-        return fixed_part + jnp.sum(slopes * effects[: len(slopes)], axis=0)
+        fixed_part = self.observed.prepare(params, None).fixed + sum(map(jnp.multiply, slopes, means))
+        return Linear(fixed_part, transposed_times(loadings[: len(slopes)], slopes)[None])
 
 
 def _fixed_part(params: Params, own: range, design: Float[Array, "column cell subject"]) -> ByCell:
@@ -79,36 +90,53 @@ class Cells(eqx.Module):
     density: Density = eqx.field(static=True)
     dispersion: int | None = eqx.field(static=True)
 
-    def prepare(self, params: Params) -> tuple[ByClass | float, PyTree]:
-        fixed_parts = tuple(predictor.prepare(params) for predictor in self.predictors)
+    def prepare(self, params: Params, loadings: Any) -> tuple[ByClass | float, PyTree]:
+        linears = tuple(predictor.prepare(params, loadings) for predictor in self.predictors)
         if self.dispersion is None:
-            return 0.0, (fixed_parts, None)
+            return 0.0, (linears, None)
         dispersion = self.density.prepare(params[:, self.dispersion, None])
         outside = self._total(self.density.outside(self.y[:, None], dispersion))
-        return outside, (fixed_parts, jnp.broadcast_to(dispersion, outside.shape))
+        return outside, (linears, jnp.broadcast_to(dispersion, outside.shape))
 
-    def log_density(self, prepared: PyTree, effects: Effects | None, row_rule: Rule | None) -> ByClass:
-        etas = self._etas(prepared, effects)
-        return self._total(self.density.kernel(self.y[:, None], etas, prepared[1], row_rule))
+    def log_density(self, prepared: PyTree, u: Effects | None, row_rule: Rule | None) -> ByClass:
+        return self._total(self.density.kernel(self.y[:, None], self._etas(prepared, u), prepared[1], row_rule))
 
-    def log_guide(self, prepared: PyTree, effects: Effects, laplace: Array | bool) -> ByClass:
-        """The density on whose mode the nodes are centred."""
-        etas = self._etas(prepared, effects)
-        value = self._total(self.density.guide(self.y[:, None], etas, prepared[1], laplace))
+    def expand(self, prepared: PyTree, u: Effects, laplace: Array | bool) -> Expansion:
+        """Of the density on whose mode the nodes are centred.
+
+        Each cell is differentiated in its predictors alone, and the chain rule does the rest.
+        """
+        linears, dispersion = prepared
+        weight = self.weight[:, None]
         if self.density.zeros_have_two_peaks:
             # Nodes spread like the prior cover both peaks, and never jump from one to the other.
-            return value * (laplace | jnp.any(self.y > 0, axis=0))
-        return value
+            weight = weight * (laplace | jnp.any(self.y > 0, axis=0))
+        moving = [index for index, linear in enumerate(linears) if linear.loadings is not None]
+        value, slopes, curvatures = special.expand(
+            lambda etas: self.density.guide(self.y[:, None], etas, dispersion, laplace),
+            self._etas(prepared, u),
+            moving,
+        )
+        designs = [predictor.random[:, :, None] for predictor in self.predictors]
+        slope, precision = [], []
+        for i, values in slopes.items():
+            moments = jnp.sum(designs[i] * stored(weight * values), axis=1)
+            slope.append(transposed_times(linears[i].loadings, moments))
+        for (i, j), values in curvatures.items():
+            moments = jnp.sum(designs[i][:, None] * designs[j] * stored(-weight * values), axis=2)
+            product = sandwich(linears[i].loadings, moments, linears[j].loadings)
+            precision.append(product if i == j else product + product.swapaxes(0, 1))
+        return Expansion(stored(weight * value).sum(axis=0), reduce(add, slope), reduce(add, precision))
 
-    def guess_mode(self, prepared: PyTree, loadings: Array, earlier: Effects) -> Effects:
+    def guess_mode(self, prepared: PyTree, earlier: Effects) -> Effects:
         return earlier
 
-    def _etas(self, prepared: PyTree, effects: Effects | None) -> tuple[Array, ...]:
+    def _etas(self, prepared: PyTree, u: Effects | None) -> tuple[Array, ...]:
         pairs = zip(self.predictors, prepared[0], strict=True)
-        return tuple(predictor.add_effects(fixed_part, effects) for predictor, fixed_part in pairs)
+        return tuple(linear.at(predictor.random, u) for predictor, linear in pairs)
 
     def _total(self, values: Array) -> ByClass:
-        return jnp.sum(self.weight[:, None] * values, axis=0)
+        return stored(self.weight[:, None] * values).sum(axis=0)
 
 
 class Table(eqx.Module):
@@ -117,10 +145,10 @@ class Table(eqx.Module):
     entries: Cells
     counts: Float[Any, "entry subject"]
 
-    def prepare(self, params: Params) -> tuple[ByClass | float, PyTree]:
-        return 0.0, self.entries.prepare(params)
+    def prepare(self, params: Params, loadings: None) -> tuple[ByClass | float, PyTree]:
+        return 0.0, self.entries.prepare(params, None)
 
-    def log_density(self, prepared: PyTree, effects: None, row_rule: Rule | None) -> ByClass:
+    def log_density(self, prepared: PyTree, u: None, row_rule: Rule | None) -> ByClass:
         outside, entries = prepared
         return (outside + self.entries.log_density(entries, None, row_rule)) @ self.counts
 
@@ -140,32 +168,34 @@ class Pooled(eqx.Module):
     coefficients: range = eqx.field(static=True)
     tabulated: bool = eqx.field(static=True)
 
-    def prepare(self, params: Params) -> tuple[ByClass, ByClass]:
+    def prepare(self, params: Params, loadings: Any) -> tuple[ByClass, PyTree]:
         # Not capped: a random intercept could cancel a cap, and leave a likelihood that is too high.
         means = jnp.exp(_fixed_part(params, self.coefficients, self.fixed))
         expected = (
             means[0] @ self.exposure if self.tabulated else jnp.sum(means * self.exposure[:, None], axis=0)
         )
         linear = params[:, self.coefficients.start : self.coefficients.stop] @ self.moments[:-1]
-        return linear + self.moments[-1], expected
+        return linear + self.moments[-1], (expected, None if loadings is None else loadings[0, 0])
 
-    def log_density(self, expected: ByClass, effects: Effects | None, row_rule: Rule | None) -> ByClass:
-        if effects is None:
-            return -expected
-        return self.total * effects[0] - expected * jnp.exp(effects[0])
+    def log_density(self, prepared: PyTree, u: Effects | None, row_rule: Rule | None) -> ByClass:
+        expected, sd = prepared
+        return -expected if u is None else self.total * (sd * u[0]) - expected * jnp.exp(sd * u[0])
 
-    def log_guide(self, expected: ByClass, effects: Effects, laplace: Array | bool) -> ByClass:
-        return self.log_density(expected, effects, None)
+    def expand(self, prepared: PyTree, u: Effects, laplace: Array | bool) -> Expansion:
+        value, slopes, curvatures = special.expand(lambda at: self.log_density(prepared, at[0], None), (u,), [0])
+        return Expansion(value, slopes[0][None], -curvatures[0, 0][None, None])
 
-    def guess_mode(self, expected: ByClass, loadings: Array, earlier: Effects) -> Effects:
-        sd, log_expected = loadings[0, 0], special.log(expected + _LEAST_EXPECTED)
+    def guess_mode(self, prepared: PyTree, earlier: Effects) -> Effects:
+        expected, sd = prepared
+        log_expected = special.log(expected + _LEAST_EXPECTED)
         intercept = special.poisson_normal_mode(self.total, log_expected, sd * sd) - log_expected
         return (intercept * sd / (sd * sd + 1e-14))[None]
 
-    def laplace(self, expected: ByClass, loadings: Array) -> ByClass:
+    def laplace(self, prepared: PyTree) -> ByClass:
         """Laplace's approximation in closed form: the total is one count with an effect of its own."""
+        expected, sd = prepared
         log_expected = special.log(expected + _LEAST_EXPECTED)
-        value = RowEffect(Poisson()).kernel(self.total, (log_expected,), loadings[0, 0], None)
+        value = RowEffect(Poisson()).kernel(self.total, (log_expected,), sd, None)
         return value - self.total * log_expected
 
 

@@ -17,7 +17,6 @@ from jaxcount.estimation.objective import chunk_cells, dimensions, make_rules
 from jaxcount.estimation.programs import Program, Resident, find_device
 from jaxcount.inference.estimates import Estimates
 from jaxcount.likelihood.mixture import Panel, Rules, evaluate
-from jaxcount.likelihood.modes import times
 from jaxcount.likelihood.panels import make_panels
 from jaxcount.likelihood.simulation import class_priors
 from jaxcount.model.layout import plain_layout
@@ -120,13 +119,12 @@ def _masses(
 ) -> Array:
     """[node, class, subject]: the normal's masses, times the ratio of the posterior's density to its own."""
     terms = panel.blocks[0].terms
-    prepared = [term.prepare(params)[1] for term in terms]
+    prepared = [term.prepare(params, loadings[..., None])[1] for term in terms]
 
     def log_ratio(node: Array) -> Array:
         u = means + jnp.tensordot(node, roots, 1)
-        effects = times(loadings[..., None], u)
         pairs = zip(terms, prepared, strict=True)
-        likelihood = sum(term.log_density(own, effects, rules.row) for term, own in pairs)
+        likelihood = sum(term.log_density(own, u, rules.row) for term, own in pairs)
         return likelihood + (node @ node - jnp.sum(u * u, axis=0)) / 2
 
     return jax.nn.softmax(lax.map(log_ratio, nodes) + jnp.log(normal)[:, None, None], axis=0)
