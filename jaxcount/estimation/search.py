@@ -10,7 +10,7 @@ import numpy as np
 from jaxcount.estimation.em import Controls, Lane, Problem, Status, advance, advance_over, fresh_lanes
 from jaxcount.estimation.objective import Nodes, chunk_cells, make_rules
 from jaxcount.estimation.programs import Device, Program, Resident, mesh_around, threads, worker_count
-from jaxcount.likelihood.panels import Panels, make_panels
+from jaxcount.likelihood.panels import Packing, Panels, make_panels
 from jaxcount.model.layout import Layout
 from jaxcount.model.spec import Sample
 
@@ -52,7 +52,7 @@ class Search:
         device: Device,
         lanes: int | None = None,
     ) -> None:
-        packed = make_panels(layout, samples, chunk_cells(device))
+        packed = make_panels(layout, samples, Packing(chunk_cells(device)))
         basis = layout.search_basis
         problem = Problem(
             packed.panels, basis if basis is None else basis.reshape(-1, basis.shape[2]), layout.lower_bounds

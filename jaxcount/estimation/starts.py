@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.special import expit
 
 from jaxcount.model.layout import Layout
 from jaxcount.model.spec import Sample
@@ -57,7 +56,7 @@ class _Regression:
         if self.link == "log":
             mean = np.exp(np.clip(eta, -25, 25))
             return mean, mean
-        mean = expit(np.clip(eta, -12, 12))
+        mean = 1 / (1 + np.exp(-np.clip(eta, -12, 12)))
         return mean, mean * (1 - mean)
 
 

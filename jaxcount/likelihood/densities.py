@@ -22,6 +22,7 @@ Etas = tuple[Array, ...]
 
 class Density(ABC):
     zeros_have_two_peaks: ClassVar[bool] = False
+    is_quadratic: ClassVar[bool] = False
 
     @property
     def linear_in_y(self) -> bool:

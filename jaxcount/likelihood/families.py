@@ -4,15 +4,16 @@ Overdispersion is the square of its coordinate, like the variance of a random ef
 Poisson limit is an ordinary stationary point and not a boundary for the optimiser.
 """
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import ClassVar
 
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 from jax import Array
 from numpy.random import Generator
-from scipy.special import expit, gammaln
 
 from jaxcount.errors import InputError
 from jaxcount.likelihood import special
@@ -62,7 +63,8 @@ class _ClosedForm(CountFamily, CountDensity):
         return Truncated(self)
 
     def constant(self, y: np.ndarray) -> np.ndarray:
-        return -gammaln(y + 1)
+        codes, counts = pd.factorize(y)
+        return -np.array([math.lgamma(count + 1) for count in counts])[codes]
 
 
 class Poisson(_ClosedForm):
@@ -212,7 +214,7 @@ class Bernoulli(Family, Density):
         return y * etas[0] - special.softplus(etas[0])
 
     def draw(self, rng: Generator, eta: np.ndarray, dispersion: np.ndarray) -> np.ndarray:
-        return (rng.random(eta.shape) < expit(eta)).astype(np.int64)
+        return (rng.random(eta.shape) < (1 + np.tanh(eta / 2)) / 2).astype(np.int64)
 
 
 class Gaussian(Family, Density):
@@ -222,6 +224,7 @@ class Gaussian(Family, Density):
     link = "identity"
     dispersion = "sd(residual)"
     least_coordinate: ClassVar[float] = np.log(1e-6)
+    is_quadratic = True
 
     @property
     def density(self) -> Density:

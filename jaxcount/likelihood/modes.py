@@ -76,7 +76,7 @@ def _identity(vector: Vector) -> np.ndarray:
     return np.eye(len(vector)).reshape(len(vector), len(vector), *[1] * (vector.ndim - 1))
 
 
-def _solve(precision: Matrix, slope: Vector) -> Vector:
+def solve(precision: Matrix, slope: Vector) -> Vector:
     basis, pivots = factor_inverse(precision, SMALLEST_PIVOT)
     return times(basis, transposed_times(basis, slope) / pivots)
 
@@ -101,7 +101,7 @@ def find_mode(expand: Callable[[Vector], Expansion], start: Vector, reach: Calla
     def advance(climb: _Climb) -> _Climb:
         trial = climb.point + climb.step
         value, slope, precision = expand(trial)
-        step = _solve(precision, slope)
+        step = solve(precision, slope)
         # Newton's step up an exponential overshoots exponentially, so long steps are shortened.
         step = step * jnp.minimum(1, 3 / (2 + reach(step)))
         better = value >= climb.value - 1e-11 * jnp.abs(climb.value)
@@ -128,4 +128,4 @@ def _track_mode_jvp(expand: Expand, primals: tuple, tangents: tuple) -> tuple[Ve
     inputs, data, _ = primals
     mode = track_mode(expand, *primals)
     here, change = jax.jvp(lambda at: expand(at, data, mode), (inputs,), (tangents[0],))
-    return mode, _solve(here.precision, change.slope)
+    return mode, solve(here.precision, change.slope)

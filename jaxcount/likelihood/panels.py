@@ -14,14 +14,25 @@ from jaxcount.likelihood.persons import Block
 from jaxcount.likelihood.terms import Cells, LatentPredictor, Pooled, Predictor, Table, Term
 from jaxcount.model.design import Design
 from jaxcount.model.layout import Layout
-from jaxcount.model.padding import Bucket, by_cell, distinct_rows, make_buckets
+from jaxcount.model.padding import Bucket, Distinct, by_cell, distinct_rows, make_buckets
 from jaxcount.model.spec import Sample
 
 # A table costs one multiply-add for each entry and person; a cell costs about this many, or
 # that many with a dispersion.
 _ENTRIES_PER_CELL, _ENTRIES_PER_COSTLY_CELL = 24, 200
 _LARGEST_TABLE = 20_000_000
+_RUNS, _RUN, _LEAST_MERGED = 4, 200, 0.05
 _LOG_ZERO = -1e100
+
+
+class Packing(NamedTuple):
+    chunk_cells: int
+    least_chunks: int = 1
+    # Significant bits in a chunk's number of persons.
+    bits: int = 4
+    reduce: bool = True
+    # A table's size depends on the values of the predictors, and so does its program.
+    tables: bool = True
 
 
 @dataclass(frozen=True)
@@ -53,9 +64,7 @@ class _Reduced(NamedTuple):
     pack: Callable[[Bucket], Term]
 
 
-def make_panels(
-    layout: Layout, samples: Sequence[Sample], chunk_cells: int, least_chunks: int = 1, reduce: bool = True
-) -> Panels:
+def make_panels(layout: Layout, samples: Sequence[Sample], packing: Packing) -> Panels:
     model, sample = layout.model, _concatenate(samples)
     constants = np.zeros(sample.size)
     reduced, reaches = [], []
@@ -67,24 +76,24 @@ def make_panels(
         effects = model.effects_of(*parts)
         stops = [max(model.effects_of(*rows.designs).stop - effects.start, 0) for rows in terms]
         reaches.append(tuple(itertools.accumulate(stops, max)))
-        packer = _Packer(layout, sample, effects, reduce)
+        packer = _Packer(layout, sample, effects, packing)
         reduced.append([packer.choose(rows, alone=len(terms) == 1) for rows in terms])
 
     sizes = [one.size for one in samples]
     lengths = np.max([term.lengths for block in reduced for term in block], axis=0)
-    buckets = make_buckets(lengths, sizes, chunk_cells, least_chunks)
+    buckets = make_buckets(lengths, sizes, packing.chunk_cells, packing.least_chunks, packing.bits)
     has_covariates = "membership" in sample.designs
     membership = np.ones((sample.size, 1))
     if has_covariates:
         membership = sample.designs["membership"].fixed @ layout.whiten_fixed["membership"]
-    nonzero = np.bincount(sample.person, sample.y != 0, sample.size) > 0
+    nonzero = np.bincount(sample.person, sample.y != 0, sample.size) > 0 if model.never_users else None
 
     def block(index: int, bucket: Bucket) -> Block:
         parts = model.blocks[index]
-        silenced = model.never_users and parts != ("distal",)
+        silenced = None if nonzero is None or parts == ("distal",) else bucket.by_person(nonzero * _LOG_ZERO)
         return Block(
             terms=tuple(term.pack(bucket) for term in reduced[index]),
-            never_users=bucket.by_person(nonzero * _LOG_ZERO) if silenced else None,
+            never_users=silenced,
             parameters=layout.blocks[index],
             reaches=reaches[index],
             loadings=layout.loadings[index],
@@ -159,110 +168,111 @@ class _Packer:
     layout: Layout
     sample: Sample
     effects: range
-    reduce: bool
+    packing: Packing
 
     def choose(self, rows: _Rows, alone: bool) -> _Reduced:
         count = len(rows.y)
-        if not self.reduce or (rows.owner == "distal" and self.effects):
-            return self._cells(rows, np.arange(count))
+        if not self.packing.reduce or (rows.owner == "distal" and self.effects):
+            return self._cells(rows)
         each = _ENTRIES_PER_CELL if rows.density.linear_in_y else _ENTRIES_PER_COSTLY_CELL
         largest_table = min(each * count, max(_LARGEST_TABLE, _ENTRIES_PER_CELL * count)) / self.sample.size
+
+        def entries(columns: Sequence[np.ndarray], most: float) -> Distinct | None:
+            return distinct_rows(columns, count, most) if self.packing.tables else None
+
         design = rows.designs[rows.owner]
         if alone and rows.density == Poisson() and len(self.effects) <= 1 and (design.random == 1).all():
-            entries, examples = distinct_rows(design.fixed.T, count)
-            if len(examples) > largest_table:
-                return self._pooled(rows, None, examples)
-            return self._pooled(rows, entries, examples)
-        columns = [c for d in rows.designs.values() for c in d.columns]
-        codes, _ = distinct_rows(columns, count)
-        entries, examples = distinct_rows([codes, rows.y], count)
-        if not self.effects and len(examples) <= min(largest_table, count / 2):
-            return self._table(rows, entries, examples)
-        return self._cells(rows, codes if rows.density.linear_in_y else entries)
+            return self._pooled(rows, entries(list(design.fixed.T), largest_table))
+        columns = [column for design in rows.designs.values() for column in design.columns]
+        if not self.effects and (table := entries([*columns, rows.y], min(largest_table, count / 2))):
+            return self._table(rows, table)
+        return self._cells(rows, [rows.person, *columns, *[rows.y] * (not rows.density.linear_in_y)])
 
-    def _cells(self, rows: _Rows, codes: np.ndarray) -> _Reduced:
-        """Rows of one person that share a code become one cell."""
-        keys = rows.person * (codes.max(initial=0) + 1) + codes
-        _, examples, cell, weight = np.unique(
-            keys, return_index=True, return_inverse=True, return_counts=True
-        )
-        y = np.bincount(cell, rows.y) / weight
-        lengths = np.bincount(rows.person[examples], minlength=self.sample.size)
-        fill = self._filler(rows, examples, y, weight.astype(float))
-        return _Reduced(lengths, lambda bucket: fill(bucket.cell_index(lengths)))
+    def _cells(self, rows: _Rows, keys: Sequence[np.ndarray] = ()) -> _Reduced:
+        """Rows that agree in all `keys` become one cell, if that saves enough to be worth looking for."""
+        order, y, weight = np.argsort(rows.person, kind="stable"), rows.y, None
+        if keys and _often_repeat(keys, order) and (merged := distinct_rows(keys, len(order))):
+            weight = np.bincount(merged.codes).astype(float)[merged.codes]
+            y = np.bincount(merged.codes, rows.y)[merged.codes] / weight
+            order = merged.examples[np.argsort(rows.person[merged.examples], kind="stable")]
+        lengths = np.bincount(rows.person[order], minlength=self.sample.size)
+        return _Reduced(lengths, lambda bucket: self._fill(rows, bucket.cell_index(lengths, order), y, weight))
 
-    def _table(self, rows: _Rows, entries: np.ndarray, examples: np.ndarray) -> _Reduced:
-        fill = self._filler(rows, examples, rows.y[examples], np.ones(len(examples)))
-
+    def _table(self, rows: _Rows, entries: Distinct) -> _Reduced:
         def pack(bucket: Bucket) -> Table:
-            index = bucket.shared_index(len(examples), bits=2)
-            return Table(
-                fill(index), bucket.by_person(self._tally(rows, entries, index, np.ones(len(entries))))
-            )
+            index = bucket.shared_index(entries.examples, bits=2)
+            return Table(self._fill(rows, index, rows.y, None), self._tally(rows, entries, bucket, index, None))
 
         return _Reduced(np.ones(self.sample.size, int), pack)
 
-    def _pooled(self, rows: _Rows, entries: np.ndarray | None, examples: np.ndarray) -> _Reduced:
+    def _pooled(self, rows: _Rows, entries: Distinct | None) -> _Reduced:
         design, size = rows.designs[rows.owner], self.sample.size
-        total = np.bincount(rows.person, rows.y, size)
-        whitened = design.fixed @ self.layout.whiten_fixed[rows.owner]
-        moments = [np.bincount(rows.person, rows.y * c, size) for c in (*whitened.T, design.offset)]
-        exposure = np.exp(design.offset)
-        lengths = np.bincount(rows.person, minlength=size) if entries is None else np.ones(size, int)
-        order = np.argsort(rows.person, kind="stable") if entries is None else examples
+        lengths = np.ones(size, int) if entries else np.bincount(rows.person, minlength=size)
 
         def pack(bucket: Bucket) -> Pooled:
-            if entries is None:
-                index = bucket.cell_index(lengths)
-                weights = by_cell(exposure[order], index)
+            if entries:
+                index = bucket.shared_index(entries.examples, bits=3)
             else:
-                index = bucket.shared_index(len(examples), bits=3)
-                weights = bucket.by_person(self._tally(rows, entries, index, exposure))
+                index = bucket.cell_index(lengths, np.argsort(rows.person, kind="stable"))
+
+            def spread(values: np.ndarray) -> np.ndarray:
+                if entries:
+                    return self._tally(rows, entries, bucket, index, values)
+                return by_cell(values, index) * (index >= 0)
+
+            fixed, counts = by_cell(design.fixed, index, self.layout.whiten_fixed[rows.owner]), spread(rows.y)
             return Pooled(
-                total=bucket.by_person(total),
-                moments=bucket.by_person(np.transpose(moments)),
-                fixed=by_cell(whitened[order], index),
-                exposure=weights,
+                total=counts.sum(axis=2),
+                moments=fixed[:, :, :, 0] @ counts if entries else np.einsum("ijpcs,ijcs->ijps", fixed, counts),
+                from_offset=bucket.by_person(np.bincount(rows.person, rows.y * design.offset, size)),
+                fixed=fixed,
+                exposure=spread(np.exp(design.offset) if design.offset.any() else design.offset + 1),
                 coefficients=self.layout.coefficients[rows.owner],
                 tabulated=entries is not None,
             )
 
         return _Reduced(lengths, pack)
 
-    def _tally(self, rows: _Rows, entries: np.ndarray, index: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """[person, entry]"""
-        width = index.shape[-1]
-        return np.bincount(rows.person * width + entries, weights, self.sample.size * width).reshape(
-            -1, width
+    def _tally(
+        self, rows: _Rows, entries: Distinct, bucket: Bucket, index: np.ndarray, weights: np.ndarray | None
+    ) -> np.ndarray:
+        """[dataset, chunk, entry, subject]"""
+        size, width = self.sample.size, index.shape[-1]
+        sums = np.bincount(entries.codes * size + rows.person, weights, width * size).astype(float, copy=False)
+        return bucket.by_person(sums.reshape(width, size).T)
+
+    def _fill(self, rows: _Rows, index: np.ndarray, y: np.ndarray, weight: np.ndarray | None) -> Cells:
+        present = (index >= 0).astype(float)
+        return Cells(
+            y=by_cell(y, index) * present,
+            weight=present if weight is None else by_cell(weight, index) * present,
+            predictors=tuple(self._predictor(rows, part, index) for part in rows.designs),
+            density=rows.density,
+            dispersion=self.layout.dispersions.get(rows.owner),
         )
 
-    def _filler(
-        self, rows: _Rows, examples: np.ndarray, y: np.ndarray, weight: np.ndarray
-    ) -> Callable[[np.ndarray], Cells]:
-        def fill(index: np.ndarray) -> Cells:
-            predictors = tuple(self._predictor(rows, part, examples, index) for part in rows.designs)
-            dispersion = self.layout.dispersions.get(rows.owner)
-            return Cells(by_cell(y, index), by_cell(weight, index), predictors, rows.density, dispersion)
-
-        return fill
-
-    def _predictor(
-        self, rows: _Rows, part: str, examples: np.ndarray, index: np.ndarray
-    ) -> Predictor | LatentPredictor:
+    def _predictor(self, rows: _Rows, part: str, index: np.ndarray) -> Predictor | LatentPredictor:
         layout, design = self.layout, rows.designs[part]
         own = layout.model.effects_of(part)
         predictor = Predictor(
-            fixed=by_cell(design.fixed[examples] @ layout.whiten_fixed[part], index),
-            offset=by_cell(design.offset[examples], index),
-            random=by_cell(design.random[examples] @ layout.whiten_random[np.ix_(own, own)], index),
+            fixed=by_cell(design.fixed, index, layout.whiten_fixed[part]),
+            offset=by_cell(design.offset, index) if design.offset.any() else None,
+            random=by_cell(design.random, index, layout.whiten_random[np.ix_(own, own)]),
             coefficients=layout.coefficients[part],
             effects=range(own.start - self.effects.start, own.stop - self.effects.start) if own else own,
         )
         if part != "distal" or self.sample.latent is None:
             return predictor
         own = layout.model.effects_of("count")
-        latent = self.sample.latent[rows.person[examples]] @ layout.whiten_fixed["count"]
+        latent = self.sample.latent[rows.person] @ layout.whiten_fixed["count"]
         means = np.linalg.inv(layout.whiten_random[np.ix_(own, own)]) @ latent
         return LatentPredictor(
             predictor, by_cell(means, index), layout.coefficients["latent"], layout.coefficients["count"]
         )
+
+
+def _often_repeat(keys: Sequence[np.ndarray], order: np.ndarray) -> bool:
+    """Judged on a few runs of rows, in the `order` of their persons."""
+    runs = [run[:_RUN] for run in np.array_split(order, _RUNS)] if len(order) > _RUNS * _RUN else [order]
+    rows = np.concatenate(runs)
+    return distinct_rows([key[rows] for key in keys], len(rows), (1 - _LEAST_MERGED) * len(rows)) is not None

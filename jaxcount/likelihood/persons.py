@@ -12,7 +12,7 @@ from jaxtyping import Float, PyTree
 
 from jaxcount.likelihood import modes
 from jaxcount.likelihood.quadrature import Rule, log_node_sum
-from jaxcount.likelihood.terms import ByClass, Effects, Params, Pooled
+from jaxcount.likelihood.terms import ByClass, Cells, Effects, Params, Pooled
 
 Moments = tuple[Effects, Float[Array, "effect effect klass subject"]]
 
@@ -43,8 +43,13 @@ class Block(eqx.Module):
     def dimension(self) -> int:
         return self.reaches[-1]
 
+    @property
+    def has_normal_posterior(self) -> bool:
+        return all(isinstance(term, Cells) and term.density.is_quadratic for term in self.terms)
+
     def seeks_modes(self, rule: Rule | None) -> bool:
-        return self.dimension > 0 and not (rule is None and isinstance(self.terms[0], Pooled))
+        closed_form = self.has_normal_posterior or (rule is None and isinstance(self.terms[0], Pooled))
+        return self.dimension > 0 and not closed_form
 
     def integrate(
         self, params: Params, rule: Rule | None, row_rule: Rule | None, start: Effects, search: bool
@@ -55,15 +60,21 @@ class Block(eqx.Module):
         """
         loadings = self._loadings(params, start.shape) if self.dimension else None
         outsides, prepared = zip(*(term.prepare(params, loadings) for term in self.terms), strict=True)
-        if self.seeks_modes(rule):
-            laplace = jnp.asarray(True) if rule is None else rule.size == 1
+        laplace = jnp.asarray(True) if rule is None else rule.size == 1
+        data = (self.terms, laplace)
+        if not self.dimension:
+            found = Integral(self.terms[0].log_density(prepared[0], None, row_rule), start)
+        elif self.seeks_modes(rule):
             if search:
                 start = self._find_modes(*lax.stop_gradient((prepared, loadings)), laplace, start)
-            found = self._adaptive(prepared, rule, row_rule, laplace, start)
-        elif self.dimension:
-            found = Integral(self.terms[0].laplace(prepared[0]), start)
+            mode = modes.track_mode(_expand, prepared, data, start)
+            found = self._around(mode, _expand(prepared, data, mode).precision, prepared, rule, row_rule)
+        elif self.has_normal_posterior:
+            # One Newton step reaches the mode, and Laplace's approximation is exact.
+            _, slope, precision = _expand(prepared, data, jnp.zeros_like(start))
+            found = self._around(modes.solve(precision, slope), precision, prepared, None, None)
         else:
-            found = Integral(self.terms[0].log_density(prepared[0], None, row_rule), start)
+            found = Integral(self.terms[0].laplace(prepared[0]), start)
         loglik = sum(outsides) + found.loglik
         if self.never_users is not None:
             loglik = jnp.where(np.arange(len(loglik))[:, None] == 0, self.never_users, loglik)
@@ -83,21 +94,21 @@ class Block(eqx.Module):
             reach=lambda step: jnp.abs(modes.times(loadings, step)).sum(axis=0),
         )
 
-    def _adaptive(
-        self, prepared: tuple, rule: Rule | None, row_rule: Rule | None, laplace: Array, mode: Effects
+    def _around(
+        self, mode: Effects, precision: Array, prepared: tuple, rule: Rule | None, row_rule: Rule | None
     ) -> Integral:
-        mode = modes.track_mode(_expand, prepared, (self.terms, laplace), mode)
-        precision = _expand(prepared, (self.terms, laplace), mode).precision
+        laplace = True if rule is None else rule.size == 1
         # Quadrature nodes never spread wider than the prior; Laplace needs the curvature as it is.
         basis, pivots = modes.factor_inverse(precision, jnp.where(laplace, modes.SMALLEST_PIVOT, 1 - 1e-9))
+        scale = basis * lax.rsqrt(pivots)[None]
+        normal = jnp.sum(scale[:, None] * scale[None], axis=2)
         if rule is None:
-            value, moments = _log_densities(self.terms, prepared, mode, row_rule) + modes.log_prior(mode), None
+            value = _log_densities(self.terms, prepared, mode, row_rule) + modes.log_prior(mode)
+            moments = mode, normal
         else:
-            scale = basis * lax.rsqrt(pivots)[None]
             by_person = (prepared, mode, scale)
             value, (mean, square) = _sum_from(0, self.reaches, by_person, (self.terms, rule, row_rule))
             # One node has no spread of its own, so Laplace's normal approximation gives it.
-            normal = jnp.sum(scale[:, None] * scale[None], axis=2)
             moments = mean, jnp.where(laplace, normal, square - mean[:, None] * mean[None])
         return Integral(value - jnp.log(pivots).sum(axis=0) / 2, mode, moments)
 

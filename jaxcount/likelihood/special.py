@@ -42,9 +42,8 @@ def _exp_jvp(primals: Arrays, tangents: Arrays) -> tuple[Array, Array]:
 
 @jax.custom_jvp
 def log(x: Array) -> Array:
-    """The logarithm of a normal positive number. XLA's own is a scalar call on a CPU, three times slower."""
-    exponent, significand = _split(x)
-    return _log_from_ratio(exponent, (significand - 1) / (significand + 1)) + 0 * x
+    """Of a number from 1e-308 to 1e307. XLA's own logarithm is a scalar call on a CPU, three times slower."""
+    return _log_shifted(x, 0)
 
 
 @log.defjvp
@@ -52,21 +51,16 @@ def _log_jvp(primals: Arrays, tangents: Arrays) -> tuple[Array, Array]:
     return log(*primals), (1 / primals[0]) * tangents[0]
 
 
-def _split(x: Array) -> tuple[Array, Array]:
-    """x = 2**exponent * significand, with the significand between sqrt(1/2) and sqrt(2)."""
-    bits = lax.bitcast_convert_type(x, np.int64)
+def _log_shifted(x: Array, shift: int) -> Array:
+    """log(shift + x), from the nearest power of two and a series that never forms the rounded sum."""
+    bits = lax.bitcast_convert_type(x + shift, np.int64)
     biased = lax.shift_right_logical(bits + _ROUND_EXPONENT, np.int64(52))
-    significand = lax.bitcast_convert_type(
-        bits - lax.shift_left(biased, np.int64(52)) + _ONE_BITS, np.float64
-    )
-    return biased.astype(np.int32).astype(np.float64) - 1023, significand
-
-
-def _log_from_ratio(exponent: Array, ratio: Array) -> Array:
+    power = lax.bitcast_convert_type(lax.shift_left(biased, np.int64(52)), np.float64)
+    ratio = (x - (power - shift)) / (x + (power + shift))
     square, series = ratio * ratio, jnp.asarray(2 / 19)
-    for power in range(17, 0, -2):
-        series = series * square + 2 / power
-    return exponent * math.log(2) + ratio * series
+    for degree in range(17, 0, -2):
+        series = series * square + 2 / degree
+    return (biased.astype(np.int32).astype(np.float64) - 1023) * math.log(2) + ratio * series
 
 
 @jax.custom_jvp
@@ -83,7 +77,7 @@ def _sigmoid_jvp(primals: Arrays, tangents: Arrays) -> tuple[Array, Array]:
 
 @jax.custom_jvp
 def softplus(x: Array) -> Array:
-    return lax.log1p(exp(x)) + lax.max(x - _LARGEST_EXPONENT, 0.0)
+    return _log_shifted(exp(x), 1) + lax.max(x - _LARGEST_EXPONENT, 0.0)
 
 
 @softplus.defjvp
@@ -103,10 +97,18 @@ def _log_add_exp_jvp(primals: Arrays, tangents: Arrays) -> tuple[Array, Array]:
     return log_add_exp(a, b), (1 - share) * tangents[0] + share * tangents[1]
 
 
+def _chance_of_nonzero(rate: Array) -> Array:
+    """1 - exp(-rate), in half the time of `expm1`."""
+    series = 1 - rate / 6
+    for degree in range(5, 1, -1):
+        series = 1 - rate / degree * series
+    return lax.select(rate < 1e-2, lax.max(rate, 1e-300) * series, 1 - lax.exp(-rate))
+
+
 @jax.custom_jvp
 def log_nonzero(rate: Array, log_rate: Array) -> Array:
     """log(1 - exp(-rate)). Derivatives flow through `log_rate`, in which they are bounded."""
-    return lax.log(-lax.expm1(-lax.max(rate, 1e-300)))
+    return log(_chance_of_nonzero(rate))
 
 
 @log_nonzero.defjvp
@@ -118,7 +120,7 @@ def _log_nonzero_jvp(primals: Arrays, tangents: Arrays) -> tuple[Array, Array]:
 def share_above_one(rate: Array, log_rate: Array) -> Array:
     """P(y > 1 | y > 0) for a Poisson count; the series keeps its digits at small rates."""
     series = rate * (1 / 2 - rate * (1 / 12 - rate * rate / 720))
-    positive = -lax.expm1(-lax.max(rate, 1e-300))
+    positive = _chance_of_nonzero(rate)
     return lax.select(rate < 1e-2, series, 1 - rate * (1 - positive) / positive)
 
 
@@ -134,8 +136,8 @@ def log_rising_ratio(y: Array, log_size: Array) -> Array:
     size, shifts = _size_and_shifts(y, log_size)
     low = size + _SHIFT
     stirling = sum(c * ((low + y) ** -k - low**-k) for k, c in _STIRLING)
-    shifted = (low + y - 0.5) * lax.log1p(y / low) + y * (lax.log1p(_SHIFT / size) - 1) + stirling
-    return shifted - lax.log(jnp.prod(1 + y / (size + shifts), axis=0))
+    shifted = (low + y - 0.5) * _log_shifted(y / low, 1) + y * (_log_shifted(_SHIFT / size, 1) - 1) + stirling
+    return stored(shifted - log(jnp.prod(1 + y / (size + shifts), axis=0)))
 
 
 @log_rising_ratio.defjvp
@@ -151,7 +153,7 @@ def _power_sum(power: int, y: Array, log_size: Array) -> Array:
     near = jnp.sum((size / (size + shifts)) ** power - (size / (size + y + shifts)) ** power, axis=0)
     low, high = 1 / (size + _SHIFT), 1 / (size + _SHIFT + y)
     if power == 1:
-        integral = size * lax.log1p(y * low)
+        integral = size * _log_shifted(y * low, 1)
     else:
         # The difference of powers is factored, since both are near 1 / size.
         factors = [(size * low) ** (i + 1) * (size * high) ** (power - 1 - i) for i in range(power - 1)]
@@ -161,7 +163,7 @@ def _power_sum(power: int, y: Array, log_size: Array) -> Array:
         terms = (c * k * math.comb(k + power - 1, k) * x**k for k, c in _STIRLING)
         return (size * x) ** power * (0.5 + sum(terms))
 
-    return near + integral + correction(low) - correction(high)
+    return stored(near + integral + correction(low) - correction(high))
 
 
 @_power_sum.defjvp

@@ -48,13 +48,15 @@ class Predictor(eqx.Module):
     """The data of a linear predictor. The ranges say which parameters and which random effects it takes."""
 
     fixed: Float[Any, "column cell subject"]
-    offset: Float[Any, "cell subject"]
+    offset: Float[Any, "cell subject"] | None
     random: Float[Any, "own cell subject"]
     coefficients: range = eqx.field(static=True)
     effects: range = eqx.field(static=True)
 
     def prepare(self, params: Params, loadings: Any) -> Linear:
-        fixed_part = _fixed_part(params, self.coefficients, self.fixed) + self.offset[:, None]
+        fixed_part = _fixed_part(params, self.coefficients, self.fixed)
+        if self.offset is not None:
+            fixed_part = fixed_part + self.offset[:, None]
         return Linear(fixed_part, loadings[self.effects.start : self.effects.stop] if self.effects else None)
 
 
@@ -68,7 +70,7 @@ class LatentPredictor(eqx.Module):
 
     @property
     def random(self) -> Array:
-        return jnp.ones_like(self.observed.offset)[None]
+        return jnp.ones((1, *self.observed.fixed.shape[1:]))
 
     def prepare(self, params: Params, loadings: Any) -> Linear:
         slopes = params[:, self.slopes.start : self.slopes.stop].T[:, :, None]
@@ -78,7 +80,9 @@ class LatentPredictor(eqx.Module):
 
 
 def _fixed_part(params: Params, own: range, design: Float[Array, "column cell subject"]) -> ByCell:
-    return jnp.tensordot(params[:, own.start : own.stop], design, 1).swapaxes(0, 1)
+    # As a plain matrix product, so that its gradient needs no transposed copy of the design.
+    flat = params[:, own.start : own.stop] @ design.reshape(len(design), design.shape[1] * design.shape[2])
+    return flat.reshape(len(params), *design.shape[1:]).swapaxes(0, 1)
 
 
 class Cells(eqx.Module):
@@ -161,8 +165,9 @@ class Pooled(eqx.Module):
     """
 
     total: Float[Any, " subject"]
-    # Sums of the count times each column, and last, times the offset.
+    # Sums of the count times each column, and times the offset.
     moments: Float[Any, "column subject"]
+    from_offset: Float[Any, " subject"]
     fixed: Float[Any, "column cell subject"]
     exposure: Float[Any, "cell subject"]
     coefficients: range = eqx.field(static=True)
@@ -174,8 +179,8 @@ class Pooled(eqx.Module):
         expected = (
             means[0] @ self.exposure if self.tabulated else jnp.sum(means * self.exposure[:, None], axis=0)
         )
-        linear = params[:, self.coefficients.start : self.coefficients.stop] @ self.moments[:-1]
-        return linear + self.moments[-1], (expected, None if loadings is None else loadings[0, 0])
+        linear = params[:, self.coefficients.start : self.coefficients.stop] @ self.moments
+        return linear + self.from_offset, (expected, None if loadings is None else loadings[0, 0])
 
     def log_density(self, prepared: PyTree, u: Effects | None, row_rule: Rule | None) -> ByClass:
         expected, sd = prepared

@@ -4,9 +4,10 @@ Persons are sorted by length and cut into a few buckets. A bucket is a stack of 
 several data sets lie side by side in it: its arrays have the axes [dataset, chunk, ..., subject].
 """
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -23,23 +24,29 @@ def round_up(size: int, bits: int) -> int:
     return max(-(-int(size) // step) * step, 1)
 
 
-def distinct_rows(columns: Iterable[np.ndarray], size: int) -> tuple[np.ndarray, np.ndarray]:
+class Distinct(NamedTuple):
     """A code for each row, equal where all columns are; and one row that has each code."""
-    codes, count = np.zeros(size, np.int64), 1
+
+    codes: np.ndarray
+    examples: np.ndarray
+
+
+def distinct_rows(columns: Sequence[np.ndarray], size: int, most: float = np.inf) -> Distinct | None:
+    """None if there are more than `most` of them, which a few rows usually show."""
+    step = int(size // (4 * most + 4))
+    if step > 1 and distinct_rows([column[::step] for column in columns], -(-size // step), most) is None:
+        return None
+    codes, examples = np.zeros(size, np.int64), np.zeros(min(size, 1), np.int64)
     for column in columns:
-        if count == size:
-            break
-        if size and (column == column[0]).all():
-            continue
-        levels, values = pd.factorize(column)
-        codes, count = codes * len(values) + levels, count * len(values)
-        if count >= size:
-            codes, values = pd.factorize(codes)
-            count = len(values)
-    codes, values = pd.factorize(codes)
-    examples = np.empty(len(values), np.int64)
-    examples[codes] = np.arange(size)
-    return codes, examples
+        # Hashing is slow, and most columns follow from those before them.
+        if not np.array_equal(column[examples].take(codes), column):
+            levels, values = pd.factorize(column)
+            codes, pairs = pd.factorize(codes * len(values) + levels) if len(examples) > 1 else (levels, values)
+            if len(pairs) > most:
+                return None
+            examples = np.empty(len(pairs), np.int64)
+            examples[codes] = np.arange(size)
+    return Distinct(codes, examples)
 
 
 @dataclass(frozen=True)
@@ -48,36 +55,40 @@ class Bucket:
     persons: np.ndarray
 
     def by_person(self, values: np.ndarray) -> np.ndarray:
-        """[person, ...] to [dataset, chunk, ..., subject]."""
-        return _take(values, self.persons, 1)
+        """[person, ...] to [dataset, chunk, ..., subject], with zeros for padding."""
+        return _take(np.concatenate([values, np.zeros_like(values[:1])]), self.persons)
 
-    def cell_index(self, lengths: np.ndarray) -> np.ndarray:
-        """[dataset, chunk, cell, subject]: positions among cells that are sorted by person."""
+    def cell_index(self, lengths: np.ndarray, order: np.ndarray) -> np.ndarray:
+        """[dataset, chunk, cell, subject]: cells, which `order` sorts by person, and -1 for padding."""
         own_lengths, firsts = self.by_person(lengths), self.by_person(np.cumsum(lengths) - lengths)
         cells = np.arange(round_up(own_lengths.max(), 3))[:, None]
-        return np.where(cells < own_lengths[:, :, None], firsts[:, :, None] + cells, -1)
+        return np.append(order, -1).take(np.where(cells < own_lengths[:, :, None], firsts[:, :, None] + cells, -1))
 
-    def shared_index(self, size: int, bits: int) -> np.ndarray:
+    def shared_index(self, examples: np.ndarray, bits: int) -> np.ndarray:
         """Like `cell_index`, for a table that every chunk holds whole, along its subject axis."""
-        entries = np.arange(round_up(size, bits))
-        return np.broadcast_to(
-            np.where(entries < size, entries, -1), (*self.persons.shape[:2], 1, len(entries))
-        )
+        entries = np.append(examples, np.full(round_up(len(examples), bits) - len(examples), -1))
+        return np.broadcast_to(entries, (*self.persons.shape[:2], 1, len(entries)))
 
 
-def by_cell(values: np.ndarray, index: np.ndarray) -> np.ndarray:
-    """[cell, ...] to [dataset, chunk, ..., cell, subject]."""
-    return _take(values, index, 2)
+def by_cell(values: np.ndarray, index: np.ndarray, whiten: np.ndarray | None = None) -> np.ndarray:
+    """[row, ...] to [dataset, chunk, ..., cell, subject], as `values @ whiten`. Padding repeats the last row."""
+    taken = _take(values if len(values) else np.zeros((1, *values.shape[1:])), index)
+    if whiten is None:
+        return taken
+    flat = taken.reshape(*taken.shape[:-2], index[0, 0].size)
+    return (whiten.T @ flat).reshape(*taken.shape[:-3], whiten.shape[1], *index.shape[2:])
 
 
-def _take(values: np.ndarray, index: np.ndarray, trailing: int) -> np.ndarray:
-    padded = np.concatenate([values, np.zeros((1, *values.shape[1:]), values.dtype)])
-    last = range(-trailing, 0)
-    return np.ascontiguousarray(np.moveaxis(padded[index], range(2, 2 + trailing), last))
+def _take(values: np.ndarray, index: np.ndarray) -> np.ndarray:
+    # Designs are stored by column, so this reads and writes each column in order.
+    taken = np.moveaxis(values, 0, -1).take(index, axis=-1)
+    return np.moveaxis(taken, (values.ndim - 1, values.ndim), (0, 1))
 
 
-def make_buckets(lengths: np.ndarray, sizes: list[int], chunk_cells: int, least_chunks: int) -> list[Bucket]:
-    """`lengths` is for each person of data sets that have `sizes` persons."""
+def make_buckets(
+    lengths: np.ndarray, sizes: list[int], chunk_cells: int, least_chunks: int, bits: int
+) -> list[Bucket]:
+    """`lengths` is for each person of data sets that have `sizes` persons. Chunks are rounded to `bits`."""
     order = np.full((len(sizes), max(sizes)), -1)
     first = 0
     for dataset, size in enumerate(sizes):
@@ -90,7 +101,7 @@ def make_buckets(lengths: np.ndarray, sizes: list[int], chunk_cells: int, least_
         count = stop - start
         chunks = -(-count * widths[start] // chunk_cells)
         chunks = min(-(-chunks // least_chunks) * least_chunks, count)
-        width = round_up(-(-count // chunks), 4)
+        width = round_up(-(-count // chunks), bits)
         chunks = -(-count // width)
         persons = np.pad(order[:, start:stop], ((0, 0), (0, chunks * width - count)), constant_values=-1)
         buckets.append(Bucket(persons.reshape(len(sizes), chunks, width)))

@@ -17,7 +17,7 @@ from jaxcount.estimation.objective import chunk_cells, dimensions, make_rules
 from jaxcount.estimation.programs import Program, Resident, find_device
 from jaxcount.inference.estimates import Estimates
 from jaxcount.likelihood.mixture import Panel, Rules, evaluate
-from jaxcount.likelihood.panels import make_panels
+from jaxcount.likelihood.panels import Packing, make_panels
 from jaxcount.likelihood.simulation import class_priors
 from jaxcount.model.layout import plain_layout
 from jaxcount.model.spec import Sample
@@ -146,7 +146,7 @@ def _by_person(
     model, layout, device = estimates.model, plain_layout(estimates.slots), find_device(None)
     *sizes, row_effect = dimensions(model)
     rules = make_rules(model, (*(_NODES[size] for size in sizes), _ROW_NODES if row_effect else 1))
-    packed, results = make_panels(layout, [sample], max(chunk_cells(device) // model.classes, 1)), []
+    packed, results = make_panels(layout, [sample], Packing(max(chunk_cells(device) // model.classes, 1))), []
     for panel, bucket in zip(packed.panels, packed.buckets, strict=True):
         chosen = replace(panel, blocks=panel.blocks[blocks])
         for index, persons in enumerate(bucket.persons[0]):
