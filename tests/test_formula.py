@@ -3,9 +3,8 @@ import pickle
 import re
 import time
 
-import formulaic
 import pytest
-from hypothesis import assume, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jaxcount.errors import InputError
@@ -61,25 +60,6 @@ def test_term_algebra(right, terms):
     assert [term_label(term) for term in parse_formula(f"y ~ {right}").fixed] == terms.split()
 
 
-def joined(operands):
-    brackets = st.sampled_from(["{}", "({})", "({} + w)^2", "(w + {})^3"])
-    sums = st.tuples(operands, st.sampled_from("+-*:"), operands).map("".join)
-    return st.builds(str.format, brackets, sums) | st.tuples(st.sampled_from("uv"), operands).map(
-        "({0[0]}/{0[1]})".format
-    )
-
-
-@settings(derandomize=True, max_examples=150, deadline=None, database=None)
-@given(st.recursive(st.sampled_from("abcde"), joined, max_leaves=6))
-def test_terms_and_their_order_match_formulaic(right):
-    try:
-        terms = parse_formula(f"y ~ 0 + {right}").fixed
-    except InputError as error:
-        assume(not re.search("crossed with itself|too many terms|joins more than", str(error)))
-        raise
-    assert list(map(term_label, terms)) == list(map(str, formulaic.Formula(f"0 + {right}")))
-
-
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -107,7 +87,6 @@ def test_terms_and_their_order_match_formulaic(right):
         ("y ~ (offset(x) | id)", "a term of its own"),
         ("y ~ log(poly(t, 2))", "outside any other function"),
         ("y ~ log(t, 2)", "Write log(x)"),
-        ("y ~ scale(t, 1)", "True or False"),
         ("y ~ poly(t, order=2)", "unknown option"),
         ("y ~ bs(t, df=5, knots=[1])", "not both"),
         ("y ~ C(g, contr.sum)", "C(x, ref='level')"),

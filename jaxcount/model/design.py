@@ -13,11 +13,10 @@ import pandas as pd
 
 from jaxcount.errors import InputError
 from jaxcount.model.collinearity import require_independent, triangular_factor
-from jaxcount.model.contrasts import contrast_blocks
 from jaxcount.model.evaluation import Evaluator, require_columns
 from jaxcount.model.expressions import Learned, Variable, columns_of, walk
 from jaxcount.model.formula import Formula, check_random_names, describe, parse_formula
-from jaxcount.model.terms import Term, term_label
+from jaxcount.model.terms import Term, contrast_blocks, term_label
 from jaxcount.model.transforms import Constants
 
 MAX_DESIGN_COLUMNS = 500
@@ -174,7 +173,7 @@ def _choices(variable: Variable, drops_reference: bool, levels: Levels) -> list[
 
 def _products(terms: tuple[Term, ...], levels: Levels) -> list[_Product]:
     products: list[_Product] = []
-    for term, blocks in zip(terms, contrast_blocks(terms, levels), strict=True):
+    for term, blocks in zip(terms, contrast_blocks(terms, frozenset(levels)), strict=True):
         for block in blocks:
             choices = [_choices(variable, drops_reference, levels) for variable, drops_reference in block]
             width = len(products) + math.prod(map(len, choices))

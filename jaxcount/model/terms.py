@@ -1,8 +1,19 @@
-"""Term algebra: from a sum such as `a*b + (c + d)^2` to its products of variables."""
+"""Term algebra and the choice of contrasts, both by formulaic.
 
-import math
+formulaic evaluates the Python in a formula, so it is shown only placeholders (`v0*v1 + v2`), never the
+user's text.
+"""
+
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import formulaic
+import pandas as pd
+from formulaic.errors import FormulaicError
+from formulaic.parser import DefaultFormulaParser
+from formulaic.parser.types import ASTNode
 
 from jaxcount.errors import InputError
 from jaxcount.model.expressions import Variable, parse_variable
@@ -10,13 +21,15 @@ from jaxcount.model.syntax import closing_bracket, is_name, is_number
 
 MAX_TERMS = 500
 MAX_INTERACTION_ORDER = 6
-# Of one crossing, before its repeats are dropped.
+# formulaic lists every product before it drops the repeats.
 _MAX_PRODUCTS = 20_000
 
 # A product of variables. The empty product is the intercept.
 Term = tuple[Variable, ...]
+# Part of a term's columns: each variable, and whether it drops its reference level.
+Block = tuple[tuple[Variable, bool], ...]
 
-_PRECEDENCE = {"(": 0, "+": 1, "-": 1, "*": 2, "/": 2, ":": 3}
+_PARSER = DefaultFormulaParser(include_intercept=False)
 _OPERAND = r"\(*v\d+(?:\)|\^[0-9]{1,3}(?![\^0-9]))*"
 _WELL_FORMED = re.compile(rf"{_OPERAND}(?:[-+*/:]{_OPERAND})*")
 
@@ -39,6 +52,8 @@ def expand_terms(summands: Sequence[tuple[str, list[str]]]) -> tuple[Term, ...]:
         else:
             raise InputError(f"there is no term to remove `{''.join(summand)}` from. Leave it out.")
     terms = sorted(_expand(tokens), key=len) if tokens else []
+    if len(terms) > MAX_TERMS:
+        raise _too_many_terms()
     if terms and len(terms[-1]) > MAX_INTERACTION_ORDER:
         raise InputError(
             f"`{term_label(terms[-1])}` joins more than {MAX_INTERACTION_ORDER} variables. "
@@ -56,31 +71,15 @@ def _expand(tokens: list[str]) -> list[Term]:
         )
     if skeleton.count("v") + skeleton.count("^") > MAX_TERMS:
         raise _too_many_terms()
-    operands: list[list[Term]] = []
-    waiting: list[str] = []
-
-    def apply_waiting(precedence: int) -> None:
-        while waiting and _PRECEDENCE[waiting[-1]] >= precedence:
-            operands[-2:] = [_combine(waiting.pop(), *operands[-2:])]
-
-    for token in re.findall(r"[v^]\d+|.", f"({skeleton})"):
-        if token in variables:
-            operands.append([(variables[token],)])
-        elif token.startswith("^"):
-            operands[-1] = _power(operands[-1], int(token[1:]))
-        elif token == "(":
-            waiting.append(token)
-        elif token == ")":
-            apply_waiting(1)
-            waiting.pop()
-        else:
-            apply_waiting(_PRECEDENCE[token])
-            waiting.append(token)
-    return operands[0]
+    try:
+        _count_products(_PARSER.get_ast(skeleton), variables)
+        terms: Any = _PARSER.get_terms(skeleton)
+        return [tuple(variables[factor.expr] for factor in term.factors) for term in terms.root]
+    except (FormulaicError, TypeError):  # Nesting within an empty set of terms raises TypeError.
+        raise InputError(f"cannot expand `{' '.join(tokens)}`. Write its terms out, joined by +.") from None
 
 
 def _with_placeholders(tokens: list[str]) -> tuple[str, dict[str, Variable]]:
-    """The operators around a name for each variable, as in `v0*v1+v2`; and the variables by those names."""
     placeholders: dict[Variable, str] = {}
     skeleton: list[str] = []
     position = 0
@@ -106,47 +105,30 @@ def _with_placeholders(tokens: list[str]) -> tuple[str, dict[str, Variable]]:
     return "".join(skeleton), {name: variable for variable, name in placeholders.items()}
 
 
-def _combine(operator: str, left: list[Term], right: list[Term]) -> list[Term]:
-    if operator == "+":
-        return _distinct(left + right)
-    if operator == "-":
-        removed = set(map(frozenset, right))
-        return [term for term in left if frozenset(term) not in removed]
-    if operator == "/":
-        return _distinct(left + _cross([sum(left, ())], right))
-    if left == right and list(map(len, left)) == [1]:
-        raise _dropped_power(term_label(left[0]), 2)
-    return _cross(left, right) if operator == ":" else _distinct(left + right + _cross(left, right))
-
-
-def _power(terms: list[Term], order: int) -> list[Term]:
-    if order == 0:
-        raise InputError("the order of a crossing must be at least 1, as in (a + b + c)**2.")
-    if len(terms) == 1:
-        raise _dropped_power(term_label(terms[0]) if len(terms[0]) == 1 else "x", order)
-    return _cross(*[terms] * order)
-
-
-def _cross(*operands: list[Term]) -> list[Term]:
-    if math.prod(map(len, operands)) > _MAX_PRODUCTS:
+def _count_products(node: Any, variables: dict[str, Variable]) -> int:
+    """An upper bound on the products that a node expands to. Refuses squares that crossing would drop."""
+    if not isinstance(node, ASTNode):
+        return 1
+    symbol = node.operator.symbol
+    first, second = node.args
+    left, right = _count_products(first, variables), _count_products(second, variables)
+    single = None if isinstance(first, ASTNode) else variables[first.token]
+    if symbol == "^":
+        if int(second.token) == 0:
+            raise InputError("the order of a crossing must be at least 1, as in (a + b + c)**2.")
+        if left == 1:
+            raise _dropped_power(single.label if single else "x", second.token)
+        count = left ** int(second.token)
+    elif symbol in "*:" and single and not isinstance(second, ASTNode) and first.token == second.token:
+        raise _dropped_power(single.label, "2")
+    else:
+        count = {"-": left, ":": left * right, "*": left + right + left * right}.get(symbol, left + right)
+    if count > _MAX_PRODUCTS:
         raise _too_many_terms()
-    products: list[Term] = [()]
-    for terms in operands:
-        products = _distinct(tuple(dict.fromkeys(product + term)) for product in products for term in terms)
-    return products
+    return count
 
 
-def _distinct(terms: Iterable[Term]) -> list[Term]:
-    """a:b and b:a are one term, which keeps its first spelling."""
-    first: dict[frozenset[Variable], Term] = {}
-    for term in terms:
-        first.setdefault(frozenset(term), term)
-    if len(first) > MAX_TERMS:
-        raise _too_many_terms()
-    return list(first.values())
-
-
-def _dropped_power(label: str, power: int) -> InputError:
+def _dropped_power(label: str, power: str) -> InputError:
     return InputError(
         f"outside I(), a term crossed with itself is just that term. For a power, write I({label}**{power})."
     )
@@ -156,4 +138,32 @@ def _too_many_terms() -> InputError:
     return InputError(
         f"it expands to too many terms (the limit is {MAX_TERMS}). "
         "Use fewer variables, or limit the order of interactions, as in (a + b + c)**2."
+    )
+
+
+@lru_cache(maxsize=256)
+def contrast_blocks(terms: tuple[Term, ...], factors: frozenset[str]) -> tuple[tuple[Block, ...], ...]:
+    """For each term, the blocks of columns that add its span to that of the terms before it.
+
+    The choice depends only on which variables are factors, so two made-up rows are enough to get it.
+    """
+    variables = dict.fromkeys(variable for term in terms for variable in term)
+    if not any(variable.label in factors for variable in variables):
+        return tuple((tuple((variable, False) for variable in term),) for term in terms)
+    names = {variable: f"v{number}" for number, variable in enumerate(variables)}
+    by_name = {name: variable for variable, name in names.items()}
+    rows = pd.DataFrame(
+        {
+            name: pd.Categorical([0, 1]) if variable.label in factors else [0.0, 1.0]
+            for variable, name in names.items()
+        }
+    )
+    skeleton = " + ".join(["0", *(":".join(names[variable] for variable in term) or "1" for term in terms)])
+    matrix: Any = formulaic.model_matrix(skeleton, rows, context={}, output="numpy")
+    return tuple(
+        tuple(
+            tuple((by_name[part.factor.expr], part.reduced) for part in block.factors)
+            for block in encoded.scoped_terms
+        )
+        for encoded in matrix.model_spec.structure
     )

@@ -1,4 +1,4 @@
-"""The functions that a formula may call. formulaic, which loads much of SciPy, is imported on use."""
+"""The functions that a formula may call."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from formulaic.transforms import basis_spline, poly
 
 from jaxcount.errors import InputError
-from jaxcount.options import check_whole
 
 MAX_DEGREE = 10
 MAX_SPLINE_COLUMNS = 50
@@ -37,8 +37,12 @@ ELEMENTWISE: dict[str, np.ufunc] = {
 Constants = tuple[float, ...]
 
 
+def _require_whole(name: str, value: Any, low: int, high: int) -> None:
+    if type(value) is not int or not low <= value <= high:
+        raise InputError(f"`{name}` must be a whole number from {low} to {high}, not {value!r}.")
+
+
 def _require_switch(name: str, value: Any) -> None:
-    """0 and 1 do not pass: in R, scale(x, 1) subtracts 1."""
     if not isinstance(value, bool):
         raise InputError(f"`{name}` must be True or False, not {value!r}.")
 
@@ -77,7 +81,7 @@ class Polynomial:
     raw: bool = False
 
     def __post_init__(self) -> None:
-        check_whole("degree", self.degree, 1, MAX_DEGREE)
+        _require_whole("degree", self.degree, 1, MAX_DEGREE)
         _require_switch("raw", self.raw)
 
     @property
@@ -90,8 +94,6 @@ class Polynomial:
         return 0 if self.raw else 2 * self.degree + 1
 
     def learn(self, values: np.ndarray) -> Constants:
-        from formulaic.transforms import poly
-
         # Past this degree the recurrence would normalise rounding noise into a plausible column.
         distinct = len(pd.unique(values))
         if distinct <= self.degree:
@@ -106,8 +108,6 @@ class Polynomial:
         return tuple(float(state[key][power]) for key in ("alpha", "norms2") for power in sorted(state[key]))
 
     def apply(self, values: np.ndarray, constants: Constants) -> list[np.ndarray]:
-        from formulaic.transforms import poly
-
         state = {"alpha": constants[: self.degree], "norms2": constants[self.degree :]}
         return list(np.asarray(poly(values, self.degree, raw=self.raw, _state=state)).T)
 
@@ -121,12 +121,12 @@ class Spline:
     degree: int = 3
 
     def __post_init__(self) -> None:
-        check_whole("degree", self.degree, 1, MAX_DEGREE)
+        _require_whole("degree", self.degree, 1, MAX_DEGREE)
         if any(type(knot) not in (int, float) for knot in self._given_knots):
             raise InputError(f"`knots` must be numbers, such as knots=[6, 12], not {self.knots!r}.")
         if self.df is not None and self._given_knots:
             raise InputError("give `df` or `knots`, not both.")
-        check_whole("df", self._width, self.degree, MAX_SPLINE_COLUMNS)
+        _require_whole("df", self._width, self.degree, MAX_SPLINE_COLUMNS)
 
     @property
     def _given_knots(self) -> tuple[float, ...]:
@@ -155,8 +155,6 @@ class Spline:
         return tuple(float(knot) for knot in (low, *inner, high))
 
     def apply(self, values: np.ndarray, constants: Constants) -> list[np.ndarray]:
-        from formulaic.transforms import basis_spline
-
         knots = np.pad(constants, self.degree, mode="edge")
         state = {"lower_bound": knots[0], "upper_bound": knots[-1], "knots": knots}
         return list(basis_spline(values, degree=self.degree, extrapolation="extend", _state=state).values())
