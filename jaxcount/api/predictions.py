@@ -214,7 +214,7 @@ class Predictions(FitCore):
     def _fitted_posteriors(self) -> Posteriors:
         prepared, solution, _ = self._with_data()
         classes, curvature = solution.summit.point.posterior, solution.summit.curvature
-        moments = (curvature.effect_means, curvature.effect_covariances)
+        moments = curvature.effect_moments
         return Posteriors(self.estimates, prepared.sample, prepared.rows.subjects, classes, *moments)
 
     def _posteriors(self, data: Any, counts: bool, distal: bool) -> Posteriors:

@@ -165,7 +165,8 @@ def _climb_each(ranking: _Ranking, starts: np.ndarray, nodes: Nodes) -> Endpoint
     points: list[Point] = []
     counts: list[int] = []
     for params in starts:
-        point = climb(objective, objective.at(layout.free(params), nodes), tolerance=tolerance)
+        free, information = _first_guess(objective, layout.free(params), nodes)
+        point = climb(objective, objective.at(free, nodes), information, tolerance)
         if final:
             ranking.refined[len(points)] = (point, None)
         points.append(point)
@@ -177,6 +178,19 @@ def _climb_each(ranking: _Ranking, starts: np.ndarray, nodes: Nodes) -> Endpoint
         iterations=np.array(counts),
         status=np.array([_status(layout, point) for point in points]),
     )
+
+
+def _first_guess(objective: Objective, free: np.ndarray, nodes: Nodes) -> tuple[np.ndarray, np.ndarray | None]:
+    """On large data, a few of the persons lead most of the way, and show the curvature there."""
+    thinned = objective.thinned()
+    if thinned is None:
+        return free, None
+    thin, share = thinned
+    free = climb(thin, thin.at(free, nodes), tolerance=0.1).free
+    information = thin.curvature(free, nodes).information
+    # They may lack something that the others have, such as a rare level.
+    informative = np.isfinite(information).all() and (np.linalg.eigvalsh(information) > 1).all()
+    return free, information / share if informative else None
 
 
 def _search(

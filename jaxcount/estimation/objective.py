@@ -1,9 +1,11 @@
 """The log-likelihood of one data set as a function of the free parameters, for optimisers on the host."""
 
+from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import Any
 
-import jax
 import numpy as np
 from jax import Array
 
@@ -17,9 +19,9 @@ from jaxcount.estimation.programs import (
     worker_count,
 )
 from jaxcount.likelihood.mixture import Evaluation, Modes, Panel, Rules, evaluate, evaluate_twice
-from jaxcount.likelihood.panels import make_panels
+from jaxcount.likelihood.panels import Packing, make_panels
 from jaxcount.likelihood.quadrature import gauss_hermite
-from jaxcount.model.layout import Layout
+from jaxcount.model.layout import Layout, widen
 from jaxcount.model.spec import Model, Sample
 
 # Nodes for each dimension of each integral: one count for each block, then one for the row effect.
@@ -28,7 +30,11 @@ Nodes = tuple[int, ...]
 # On a CPU a chunk's arrays should stay in the cache; on a GPU they should fill the card.
 _CHUNK_CELLS = {"cpu": 8192}
 _GPU_CHUNK_CELLS = 1 << 20
-_ROWS_WORTH_THREADS = 2000
+# Without random effects, and with.
+_ROWS_WORTH_THREADS = (30_000, 2000)
+_PLAIN_CHUNKS = 4
+_FEW_ROWS, _COLUMN_MULTIPLE = 10_000, 4
+_FEWEST_CHUNKS, _THINNING = 2, 4
 _SMALL_HESSIAN = 3e6
 
 
@@ -72,97 +78,120 @@ class Point:
 
 @dataclass(frozen=True)
 class Curvature:
-    """Second-order facts at a point."""
+    """Second-order facts at a point. Those of each person are gathered only if someone asks."""
 
     # Minus the Hessian.
     information: np.ndarray
-    # [person, free], unweighted.
-    scores: np.ndarray
-    # Posterior moments of the standardised effects u: [person, class, effect] and [..., effect, effect].
-    effect_means: np.ndarray
-    effect_covariances: np.ndarray
+    find_scores: Callable[[], np.ndarray]
+    find_moments: Callable[[], tuple[np.ndarray, np.ndarray]]
+
+    @cached_property
+    def scores(self) -> np.ndarray:
+        """[person, free], unweighted."""
+        return self.find_scores()
+
+    @cached_property
+    def effect_moments(self) -> tuple[np.ndarray, np.ndarray]:
+        """Posterior moments of the standardised effects: [person, class, effect] and [..., effect, effect]."""
+        return self.find_moments()
 
 
 def first_order(panel: Panel, params: Array, rules: Rules, start: Modes) -> Evaluation:
     return evaluate(params, panel, rules, start)._replace(prior=None, moments=None)
 
 
-def second_order(panel: Panel, params: Array, rules: Rules, start: Modes) -> Evaluation:
-    return evaluate_twice(params, panel, rules, start)
+def second_order(panel: Panel, params: Array, rules: Rules, modes: Modes) -> Evaluation:
+    return evaluate_twice(params, panel, rules, modes)._replace(loglik=None, gradient=None, modes=None)
 
 
 @dataclass
 class _Chunk:
     data: Resident
-    # Of the first and second order.
-    programs: tuple[Program, Program]
-    # Where the last evaluation found them. The next one's are close by.
+    persons: np.ndarray
+    first_order: Program
+    second_order: Program
+    # The modes of the last evaluation, and its parameters and nodes. The next one's are close by.
     modes: Modes
+    found_at: tuple[bytes, Nodes] | None = None
 
 
 class Objective:
     def __init__(self, layout: Layout, sample: Sample, device: Device, reduce: bool = True) -> None:
         self.layout, self.sample, self.device = layout, sample, device
-        model = layout.model
-        self._workers = worker_count(device) if len(sample.y) >= _ROWS_WORTH_THREADS and model.effects else 1
-        cells = max(chunk_cells(device) // model.classes, 1)
-        packed = make_panels(layout, [sample], cells, min(self._workers, 2), reduce)
-        self._constants = packed.constants[0]
-        self._rounding = 1e-14 * float((np.abs(self._constants) + 10) @ sample.weights)
+        model, rows = layout.model, len(sample.y)
+        self._workers = worker_count(device) if rows >= _ROWS_WORTH_THREADS[bool(model.effects)] else 1
+        # Such a fit is over long before its programs could compile, so they had better serve the next model too.
+        brief = model.classes == 1 and rows <= _FEW_ROWS
+        wide, places = widen(layout, _COLUMN_MULTIPLE if brief else 1)
+        self._origin = np.zeros((model.classes, places[-1] + 1))
+        self._basis = np.zeros((*self._origin.shape, layout.n_free))
+        self._origin[:, places], self._basis[:, places] = layout.origin, layout.basis
+        cells = max(chunk_cells(device) // model.classes, 1) * (1 if model.effects else _PLAIN_CHUNKS)
+        packed = make_panels(wide, [sample], Packing(cells, min(self._workers, 2), 3, reduce, tables=not brief))
+        self._all_constants = packed.constants[0]
         self.evaluations = 0
-        self._last: tuple[bytes, Nodes] | None = None
-        persons = np.concatenate([bucket.persons.ravel() for bucket in packed.buckets])
-        self._places = np.argsort(persons, kind="stable")[-sample.size :]
-        self._chunks: list[_Chunk] = []
-        for panel in packed.panels:
-            leaves, structure = jax.tree.flatten(panel)
-            _, count, subjects = panel.weight.shape
-            data = [
-                Resident(jax.tree.unflatten(structure, [leaf[0, i] for leaf in leaves]), device)
-                for i in range(count)
-            ]
-            modes: Any = tuple(np.zeros((block.dimension, model.classes, subjects)) for block in panel.blocks)
-            example = (layout.origin, make_rules(model, uniform_nodes(model, 1)), modes)
-            second = Program(second_order, data[0], *example, effort=_hessian_effort(layout, sample))
+        chunks: list[_Chunk] = []
+        for panel, bucket in zip(packed.panels, packed.buckets, strict=True):
+            persons = bucket.persons[0]
+            data = Resident.each(panel, [(0, index) for index in range(len(persons))], device)
+            modes: Any = tuple(np.zeros((one.dimension, model.classes, len(persons.T))) for one in panel.blocks)
+            example = (self._origin, make_rules(model, uniform_nodes(model, 1)), modes)
             first = Program(first_order, data[0], *example)
-            self._chunks += [_Chunk(own, (first, second), modes) for own in data]
+            second = Program(second_order, data[0], *example, effort=_hessian_effort(layout, sample))
+            chunks += [_Chunk(*own, first, second, modes) for own in zip(data, persons, strict=True)]
+        self._use(chunks)
+
+    def _use(self, chunks: list[_Chunk]) -> None:
+        persons = np.concatenate([chunk.persons for chunk in chunks])
+        places = np.full(self.sample.size + 1, -1)
+        places[persons] = np.arange(len(persons))
+        present = places[:-1] >= 0
+        self._chunks, self._places = chunks, places[:-1][present]
+        self._constants, self._weights = self._all_constants[present], self.sample.weights[present]
+        self._rounding = 1e-14 * float((np.abs(self._constants) + 10) @ self._weights)
+
+    def thinned(self) -> tuple["Objective", float] | None:
+        """Of a large one-class model, a few chunks from across the data; and their share of its weight."""
+        if len(self._chunks) < _THINNING * _FEWEST_CHUNKS or self.layout.model.classes > 1:
+            return None
+        count = max(_FEWEST_CHUNKS, 2 * round(len(self._chunks) ** 0.5 / 4))
+        thin = copy(self)
+        thin._use([self._chunks[int((i + 0.5) / count * len(self._chunks))] for i in range(count)])
+        return thin, float(thin._weights.sum() / self._weights.sum())
 
     def at(self, free: np.ndarray, nodes: Nodes) -> Point:
         self.evaluations += 1
-        logliks, _, posteriors, gradients, *_ = zip(*self._run(0, free, nodes), strict=True)
+        logliks, _, posteriors, gradients, *_ = zip(*self._run(free, nodes, twice=False), strict=True)
         by_person = self._gather(logliks) + self._constants
-        gradient = np.einsum("kp,kpf->f", sum(gradients), self.layout.basis)
-        loglik = float(by_person @ self.sample.weights)
+        gradient = np.einsum("kp,kpf->f", sum(gradients), self._basis)
+        loglik = float(by_person @ self._weights)
         if not (np.isfinite(loglik) and np.isfinite(gradient).all()):
             loglik = -np.inf
         return Point(free, nodes, loglik, gradient, by_person, self._gather(posteriors), self._rounding)
 
     def curvature(self, free: np.ndarray, nodes: Nodes) -> Curvature:
         """The exact observed information: that of the classes, less what their being unseen loses (Louis)."""
-        if self._last != (free.tobytes(), nodes):
-            self._run(0, free, nodes)
-        results = self._run(1, free, nodes)
-        layout, weights = self.layout, self.sample.weights
-        own = layout.coefficients["membership"].start
-        basis, membership_basis = layout.basis[:, :own], layout.basis[:, own:]
+        results, layout = self._run(free, nodes, twice=True), self.layout
+        basis, membership_basis = np.split(self._basis, [-len(layout.coefficients["membership"])], axis=1)
         hessians = sum(result.hessians for result in results)
         information = -(basis.swapaxes(1, 2) @ hessians @ basis).sum(axis=0)
-        class_scores = self._gather([result.scores for result in results])
+
+        def class_scores() -> np.ndarray:
+            return self._gather([result.scores for result in results]).swapaxes(0, 1) @ basis
+
+        moments = partial(self._effect_moments, results)
         if layout.model.classes == 1:
-            scores = class_scores[:, 0] @ basis[0]
-        else:
-            posterior = self._gather([result.posterior for result in results])
-            prior = self._gather(
-                [np.broadcast_to(result.prior, result.posterior.shape) for result in results]
-            )
-            design = np.ones((self.sample.size, 1))
-            if "membership" in self.sample.designs:
-                design = self.sample.designs["membership"].fixed @ layout.whiten_fixed["membership"]
-            logit_scores = design @ membership_basis
-            scores, lost = _moments(class_scores.swapaxes(0, 1) @ basis + logit_scores, posterior, weights)
-            expected, of_prior = _moments(logit_scores, prior, weights)
-            scores, information = scores - expected, information + of_prior - lost
-        return Curvature((information + information.T) / 2, scores, *self._effect_moments(results))
+            return Curvature((information + information.T) / 2, lambda: class_scores()[0], moments)
+        posterior = self._gather([result.posterior for result in results])
+        prior = self._gather([np.broadcast_to(result.prior, result.posterior.shape) for result in results])
+        design = np.ones((self.sample.size, 1))
+        if "membership" in self.sample.designs:
+            design = self.sample.designs["membership"].fixed @ layout.whiten_fixed["membership"]
+        logit_scores = design @ membership_basis
+        scores, lost = _moments(class_scores() + logit_scores, posterior, self._weights)
+        expected, of_prior = _moments(logit_scores, prior, self._weights)
+        information = information + of_prior - lost
+        return Curvature((information + information.T) / 2, lambda: scores - expected, moments)
 
     def _effect_moments(self, results: list[Evaluation]) -> tuple[np.ndarray, np.ndarray]:
         model = self.layout.model
@@ -177,24 +206,27 @@ class Objective:
                 covariances[:, :, own, own] = np.moveaxis(self._gather(second), -1, 1)
         return means, covariances
 
-    def _run(self, which: int, free: np.ndarray, nodes: Nodes) -> list:
-        arguments = (self.layout.params(free), make_rules(self.layout.model, nodes))
+    def _run(self, free: np.ndarray, nodes: Nodes, twice: bool) -> list:
+        model, place = self.layout.model, (free.tobytes(), nodes)
+        arguments = (self._origin + self._basis @ free, make_rules(model, nodes))
 
-        # Where a posterior can have two peaks, the one found must not depend on earlier calls.
-        afresh = which == 0 and self.layout.model.zero_part == "inflation"
-        self._last = (free.tobytes(), nodes)
-
-        def run(chunk: _Chunk) -> Evaluation:
-            start = jax.tree.map(np.zeros_like, chunk.modes) if afresh else chunk.modes
-            result = chunk.programs[which](chunk.data, *arguments, start)
-            chunk.modes = result.modes
+        def once(chunk: _Chunk) -> Evaluation:
+            # Where a posterior can have two peaks, the one found must not depend on earlier calls.
+            start = tuple(map(np.zeros_like, chunk.modes)) if model.zero_part == "inflation" else chunk.modes
+            result = chunk.first_order(chunk.data, *arguments, start)
+            chunk.modes, chunk.found_at = result.modes, place
             return result
 
-        return side_by_side(run, self._chunks, self._workers)
+        def with_hessians(chunk: _Chunk) -> Evaluation:
+            modes = chunk.modes if chunk.found_at == place or not model.effects else once(chunk).modes
+            return chunk.second_order(chunk.data, *arguments, modes)
+
+        return side_by_side(with_hessians if twice else once, self._chunks, self._workers)
 
     def _gather(self, by_chunk: list[np.ndarray] | tuple[np.ndarray, ...]) -> np.ndarray:
         """[..., subject] for each chunk to [person, ...]."""
-        return np.moveaxis(np.concatenate(by_chunk, axis=-1).take(self._places, axis=-1), -1, 0)
+        by_person = np.concatenate(by_chunk, axis=-1).take(self._places, axis=-1)
+        return by_person.transpose(-1, *range(by_person.ndim - 1))
 
 
 def _hessian_effort(layout: Layout, sample: Sample) -> Effort:

@@ -17,7 +17,7 @@ def effect_moments(layout: Layout, summit: Summit) -> tuple[np.ndarray, np.ndarr
         for position, (i, j) in enumerate(entries, block.stop - len(entries)):
             loadings[:, first + i, first + j] = params[:, position]
     loadings = np.linalg.solve(layout.standardise_effects, loadings)
-    means, covariances = summit.curvature.effect_means, summit.curvature.effect_covariances
+    means, covariances = summit.curvature.effect_moments
     return (loadings @ means[..., None])[..., 0], loadings @ covariances @ loadings.mT
 
 

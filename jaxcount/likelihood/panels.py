@@ -14,7 +14,7 @@ from jaxcount.likelihood.persons import Block
 from jaxcount.likelihood.terms import Cells, LatentPredictor, Pooled, Predictor, Table, Term
 from jaxcount.model.design import Design
 from jaxcount.model.layout import Layout
-from jaxcount.model.padding import Bucket, Distinct, by_cell, distinct_rows, make_buckets
+from jaxcount.model.padding import Bucket, Distinct, by_cell, distinct_rows, few_distinct_rows, make_buckets
 from jaxcount.model.spec import Sample
 
 # A table costs one multiply-add for each entry and person; a cell costs about this many, or
@@ -178,7 +178,7 @@ class _Packer:
         largest_table = min(each * count, max(_LARGEST_TABLE, _ENTRIES_PER_CELL * count)) / self.sample.size
 
         def entries(columns: Sequence[np.ndarray], most: float) -> Distinct | None:
-            return distinct_rows(columns, count, most) if self.packing.tables else None
+            return few_distinct_rows(columns, count, most) if self.packing.tables else None
 
         design = rows.designs[rows.owner]
         if alone and rows.density == Poisson() and len(self.effects) <= 1 and (design.random == 1).all():
@@ -191,7 +191,8 @@ class _Packer:
     def _cells(self, rows: _Rows, keys: Sequence[np.ndarray] = ()) -> _Reduced:
         """Rows that agree in all `keys` become one cell, if that saves enough to be worth looking for."""
         order, y, weight = np.argsort(rows.person, kind="stable"), rows.y, None
-        if keys and _often_repeat(keys, order) and (merged := distinct_rows(keys, len(order))):
+        if keys and _often_repeat(keys, order):
+            merged = distinct_rows(keys, len(order))
             weight = np.bincount(merged.codes).astype(float)[merged.codes]
             y = np.bincount(merged.codes, rows.y)[merged.codes] / weight
             order = merged.examples[np.argsort(rows.person[merged.examples], kind="stable")]
@@ -275,4 +276,4 @@ def _often_repeat(keys: Sequence[np.ndarray], order: np.ndarray) -> bool:
     """Judged on a few runs of rows, in the `order` of their persons."""
     runs = [run[:_RUN] for run in np.array_split(order, _RUNS)] if len(order) > _RUNS * _RUN else [order]
     rows = np.concatenate(runs)
-    return distinct_rows([key[rows] for key in keys], len(rows), (1 - _LEAST_MERGED) * len(rows)) is not None
+    return len(distinct_rows([key[rows] for key in keys], len(rows)).examples) < (1 - _LEAST_MERGED) * len(rows)

@@ -9,7 +9,7 @@ Three sets of coordinates are linear maps of each other:
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -100,6 +100,29 @@ class Layout:
         return np.tensordot(shifted, self.basis, 2)
 
 
+def widen(layout: Layout, multiple: int) -> tuple[Layout, np.ndarray]:
+    """For panels with columns of zeros, so that similar formulas have one shape; and where each param goes."""
+    added = np.zeros(len(layout.from_raw) + 1, int)
+    whiten = dict(layout.whiten_fixed)
+    for part in layout.model.row_parts:
+        own = layout.coefficients[part]
+        added[own.stop] += (extra := -len(own) % multiple)
+        whiten[part] = np.pad(whiten[part], ((0, 0), (0, extra)))
+    places = np.arange(len(added)) + added.cumsum()
+
+    def moved(span: range) -> range:
+        return range(places[span.start], places[span.stop])
+
+    wide = replace(
+        layout,
+        whiten_fixed=whiten,
+        coefficients={owner: moved(own) for owner, own in layout.coefficients.items()},
+        dispersions={owner: int(places[position]) for owner, position in layout.dispersions.items()},
+        blocks=tuple(map(moved, layout.blocks)),
+    )
+    return wide, places[:-1]
+
+
 def make_layout(model: Model, sample: Sample) -> Layout:
     outcomes = {"count": sample.y, "distal": sample.distal}
     scales = {
@@ -109,7 +132,8 @@ def make_layout(model: Model, sample: Sample) -> Layout:
     }
 
     def whiten(owner: str) -> tuple[np.ndarray, np.ndarray]:
-        return _orthonormalise(sample.designs[owner].fixed if owner in sample.designs else np.ones((1, 1)))
+        design = sample.designs.get(owner)
+        return _orthonormalise(design.fixed_factor, len(design.fixed)) if design else (np.eye(1), np.eye(1))
 
     whiten_random = _whiten_random(model, sample, _linked_effects(model))
     return _lay_out(list_slots(model, scales), whiten, whiten_random)
@@ -178,13 +202,13 @@ def _lay_out(
     )
 
 
-def _orthonormalise(design: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _orthonormalise(factor: np.ndarray, rows: int) -> tuple[np.ndarray, np.ndarray]:
     """Maps to an orthonormal design, and from raw coefficients to that design's.
 
-    The union of several classes' columns may be collinear, and then has fewer coefficients than columns.
+    `factor` has the design's cross-products. The union of several classes' columns may be collinear,
+    and then has fewer coefficients than columns.
     """
-    size = design.shape[1]
-    factor = np.linalg.qr(design, mode="r") / np.sqrt(len(design))
+    size, factor = factor.shape[1], factor / np.sqrt(rows)
     kept = list(range(size))
     while True:
         q, r = np.linalg.qr(factor[:, kept])
@@ -211,6 +235,7 @@ def _whiten_random(model: Model, sample: Sample, linked: np.ndarray) -> np.ndarr
     for part in model.row_parts:
         own = model.effects_of(part)
         for group in {tuple(j for j in reversed(own) if linked[i, j]) for i in own}:
-            block, _ = _orthonormalise(sample.designs[part].random[:, np.array(group) - own.start])
+            design = sample.designs[part]
+            block, _ = _orthonormalise(design.random_factor[:, np.array(group) - own.start], len(design.random))
             whiten[np.ix_(group, group)] = block if block.shape[1] == len(group) else np.eye(len(group))
     return whiten

@@ -4,10 +4,10 @@ Persons are sorted by length and cut into a few buckets. A bucket is a stack of 
 several data sets lie side by side in it: its arrays have the axes [dataset, chunk, ..., subject].
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -31,22 +31,28 @@ class Distinct(NamedTuple):
     examples: np.ndarray
 
 
-def distinct_rows(columns: Sequence[np.ndarray], size: int, most: float = np.inf) -> Distinct | None:
-    """None if there are more than `most` of them, which a few rows usually show."""
-    step = int(size // (4 * most + 4))
-    if step > 1 and distinct_rows([column[::step] for column in columns], -(-size // step), most) is None:
-        return None
+def distinct_rows(columns: Iterable[Any], size: int) -> Distinct:
     codes, examples = np.zeros(size, np.int64), np.zeros(min(size, 1), np.int64)
     for column in columns:
-        # Hashing is slow, and most columns follow from those before them.
-        if not np.array_equal(column[examples].take(codes), column):
-            levels, values = pd.factorize(column)
-            codes, pairs = pd.factorize(codes * len(values) + levels) if len(examples) > 1 else (levels, values)
-            if len(pairs) > most:
-                return None
-            examples = np.empty(len(pairs), np.int64)
-            examples[codes] = np.arange(size)
+        # Hashing is slow, and most columns of a design follow from those before them.
+        if isinstance(column, np.ndarray) and np.array_equal(column[examples].take(codes), column):
+            continue
+        levels, values = pd.factorize(column, use_na_sentinel=False)
+        codes, pairs = pd.factorize(codes * len(values) + levels) if len(examples) > 1 else (levels, values)
+        examples = np.empty(len(pairs), np.int64)
+        examples[codes] = np.arange(size)
+        if len(examples) == size:
+            break
     return Distinct(codes, examples)
+
+
+def few_distinct_rows(columns: Sequence[np.ndarray], size: int, most: float) -> Distinct | None:
+    """None if there are more than `most`, which a sample of the rows usually shows."""
+    step = int(size // (4 * most + 4))
+    if step > 1 and not few_distinct_rows([column[::step] for column in columns], -(-size // step), most):
+        return None
+    found = distinct_rows(columns, size)
+    return found if len(found.examples) <= most else None
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from formulaic.transforms import basis_spline, poly
+import pandas as pd
 
 from jaxcount.errors import InputError
+from jaxcount.options import check_whole
 
 MAX_DEGREE = 10
 MAX_SPLINE_COLUMNS = 50
@@ -37,12 +38,8 @@ ELEMENTWISE: dict[str, np.ufunc] = {
 Constants = tuple[float, ...]
 
 
-def _require_whole(name: str, value: Any, low: int, high: int) -> None:
-    if type(value) is not int or not low <= value <= high:
-        raise InputError(f"`{name}` must be a whole number from {low} to {high}, not {value!r}.")
-
-
 def _require_switch(name: str, value: Any) -> None:
+    """0 and 1 do not pass: in R, scale(x, 1) subtracts 1."""
     if not isinstance(value, bool):
         raise InputError(f"`{name}` must be True or False, not {value!r}.")
 
@@ -81,7 +78,7 @@ class Polynomial:
     raw: bool = False
 
     def __post_init__(self) -> None:
-        _require_whole("degree", self.degree, 1, MAX_DEGREE)
+        check_whole("degree", self.degree, 1, MAX_DEGREE)
         _require_switch("raw", self.raw)
 
     @property
@@ -121,12 +118,12 @@ class Spline:
     degree: int = 3
 
     def __post_init__(self) -> None:
-        _require_whole("degree", self.degree, 1, MAX_DEGREE)
+        check_whole("degree", self.degree, 1, MAX_DEGREE)
         if any(type(knot) not in (int, float) for knot in self._given_knots):
             raise InputError(f"`knots` must be numbers, such as knots=[6, 12], not {self.knots!r}.")
         if self.df is not None and self._given_knots:
             raise InputError("give `df` or `knots`, not both.")
-        _require_whole("df", self._width, self.degree, MAX_SPLINE_COLUMNS)
+        check_whole("df", self._width, self.degree, MAX_SPLINE_COLUMNS)
 
     @property
     def _given_knots(self) -> tuple[float, ...]:
