@@ -1,6 +1,7 @@
 """How many quadrature nodes a fit needs, and the climb to its maximum with that many."""
 
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
@@ -67,22 +68,27 @@ def _add_nodes(objective: Objective, point: Point, most: int) -> tuple[Point, No
     allowed = STABLE / 2 / np.count_nonzero(sizes)
     # Under zero inflation the curvature settles later than the value does.
     strict = allowed / 10 if objective.layout.model.zero_part == "inflation" else allowed
-    against, changes = list(point.nodes), [0.0] * len(sizes)
+    cheapest, weights = search_nodes(objective.layout.model, None), objective.sample.weights
+    chosen, against, changes = list(point.nodes), list(point.nodes), [0.0] * len(sizes)
+
+    @cache
+    def at(nodes: Nodes) -> Point:
+        return point if nodes == point.nodes else objective.at(point.free, nodes)
+
+    def logliks(index: int, count: int) -> np.ndarray:
+        """One integral's error hardly depends on the others' rules, and their costs would multiply."""
+        return at((*cheapest[:index], count, *cheapest[index + 1 :])).logliks
+
     for index in np.flatnonzero(sizes):
         ladder = [count for count in _LADDER if count <= most and count ** sizes[index] <= MAX_GRID]
         current = point.nodes[index]
         for count in [count for count in ladder if count > current] or ladder[-2:-1]:
-            other = objective.at(point.free, (*point.nodes[:index], count, *point.nodes[index + 1 :]))
-            differences = other.logliks - point.logliks
-            weights = objective.sample.weights
+            differences = logliks(index, count) - logliks(index, chosen[index])
             # Persons' errors can cancel in the sum by chance, so their spread counts too.
             change = np.max([abs(weights @ differences), np.sqrt(weights @ differences**2)])
             against[index], changes[index] = count, float(np.nan_to_num(change, nan=np.inf))
-            if (
-                change <= (strict if count <= _STRICT_UP_TO else allowed)
-                or count < current
-                or not np.isfinite(change)
-            ):
+            bound = strict if count <= _STRICT_UP_TO else allowed
+            if change <= bound or count < current or not np.isfinite(change):
                 break
-            point, against[index] = other, point.nodes[index]
-    return point, NodeCheck(tuple(against), tuple(changes))
+            chosen[index], against[index] = count, chosen[index]
+    return at(tuple(chosen)), NodeCheck(tuple(against), tuple(changes))

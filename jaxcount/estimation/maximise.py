@@ -9,8 +9,9 @@ import pandas as pd
 
 from jaxcount.errors import InputError
 from jaxcount.estimation.accuracy import NodeCheck, refine, search_nodes
+from jaxcount.estimation.ascent import ascend
 from jaxcount.estimation.em import Status
-from jaxcount.estimation.newton import TOLERANCE, Summit, climb, confirm
+from jaxcount.estimation.newton import TOLERANCE, Summit, confirm
 from jaxcount.estimation.objective import Nodes, Objective, Point, uniform_nodes
 from jaxcount.estimation.optima import SAME_LOGLIK, group_endpoints, same_solution
 from jaxcount.estimation.programs import Device
@@ -165,8 +166,7 @@ def _climb_each(ranking: _Ranking, starts: np.ndarray, nodes: Nodes) -> Endpoint
     points: list[Point] = []
     counts: list[int] = []
     for params in starts:
-        free, information = _first_guess(objective, layout.free(params), nodes)
-        point = climb(objective, objective.at(free, nodes), information, tolerance)
+        point = ascend(objective, layout.free(params), nodes, tolerance)
         if final:
             ranking.refined[len(points)] = (point, None)
         points.append(point)
@@ -178,19 +178,6 @@ def _climb_each(ranking: _Ranking, starts: np.ndarray, nodes: Nodes) -> Endpoint
         iterations=np.array(counts),
         status=np.array([_status(layout, point) for point in points]),
     )
-
-
-def _first_guess(objective: Objective, free: np.ndarray, nodes: Nodes) -> tuple[np.ndarray, np.ndarray | None]:
-    """On large data, a few of the persons lead most of the way, and show the curvature there."""
-    thinned = objective.thinned()
-    if thinned is None:
-        return free, None
-    thin, share = thinned
-    free = climb(thin, thin.at(free, nodes), tolerance=0.1).free
-    information = thin.curvature(free, nodes).information
-    # They may lack something that the others have, such as a rare level.
-    informative = np.isfinite(information).all() and (np.linalg.eigvalsh(information) > 1).all()
-    return free, information / share if informative else None
 
 
 def _search(

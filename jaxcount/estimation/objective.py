@@ -2,8 +2,9 @@
 
 from collections.abc import Callable
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -35,7 +36,7 @@ _ROWS_WORTH_THREADS = (30_000, 2000)
 _PLAIN_CHUNKS = 4
 _FEW_ROWS, _COLUMN_MULTIPLE = 10_000, 4
 _FEWEST_CHUNKS, _THINNING = 2, 4
-_SMALL_HESSIAN = 3e6
+_SMALL_HESSIAN, _LARGE_HESSIAN = 3e6, 1e8
 
 
 def dimensions(model: Model) -> tuple[int, ...]:
@@ -68,12 +69,25 @@ class Point:
     nodes: Nodes
     loglik: float
     gradient: np.ndarray
-    # For each person, unweighted.
-    logliks: np.ndarray
-    # [person, class]
-    posterior: np.ndarray
     # About how much of `loglik` is rounding error.
     rounding: float
+    # A field of the evaluations, by person. Gathering costs as much as evaluating, and few points need it.
+    gather: Callable[[Callable[[Evaluation], np.ndarray]], np.ndarray]
+    constants: np.ndarray
+
+    @cached_property
+    def logliks(self) -> np.ndarray:
+        """For each person, unweighted."""
+        return self.gather(lambda found: found.loglik) + self.constants
+
+    @cached_property
+    def posterior(self) -> np.ndarray:
+        """[person, class]"""
+        return self.gather(lambda found: found.posterior)
+
+    def normal_approximation(self, block: int) -> tuple[np.ndarray, np.ndarray]:
+        """Of a block's standardised effects: [person, effect, class] and [person, effect, effect, class]."""
+        return self.gather(lambda found: found.modes[block]), self.gather(lambda found: found.spreads[block])
 
 
 @dataclass(frozen=True)
@@ -101,18 +115,22 @@ def first_order(panel: Panel, params: Array, rules: Rules, start: Modes) -> Eval
 
 
 def second_order(panel: Panel, params: Array, rules: Rules, modes: Modes) -> Evaluation:
-    return evaluate_twice(params, panel, rules, modes)._replace(loglik=None, gradient=None, modes=None)
+    return evaluate_twice(params, panel, rules, modes)._replace(loglik=None, gradient=None, modes=None, spreads=None)
 
 
 @dataclass
 class _Chunk:
     data: Resident
     persons: np.ndarray
+    weights: np.ndarray
+    # Weighted sums of the persons' constants, of their sizes, and of ones.
+    totals: np.ndarray
     first_order: Program
     second_order: Program
-    # The modes of the last evaluation, and its parameters and nodes. The next one's are close by.
+    # Where the last evaluation found them. The next one's are close by.
     modes: Modes
-    found_at: tuple[bytes, Nodes] | None = None
+    # Those at its parameters, which a Hessian takes as they are; by parameters and nodes.
+    found: dict[tuple[bytes, Nodes], Modes] = field(default_factory=dict)
 
 
 class Objective:
@@ -128,27 +146,26 @@ class Objective:
         self._origin[:, places], self._basis[:, places] = layout.origin, layout.basis
         cells = max(chunk_cells(device) // model.classes, 1) * (1 if model.effects else _PLAIN_CHUNKS)
         packed = make_panels(wide, [sample], Packing(cells, min(self._workers, 2), 3, reduce, tables=not brief))
-        self._all_constants = packed.constants[0]
+        self._constants = packed.constants[0]
         self.evaluations = 0
         chunks: list[_Chunk] = []
+        efforts = _efforts(layout, sample)
         for panel, bucket in zip(packed.panels, packed.buckets, strict=True):
             persons = bucket.persons[0]
             data = Resident.each(panel, [(0, index) for index in range(len(persons))], device)
             modes: Any = tuple(np.zeros((one.dimension, model.classes, len(persons.T))) for one in panel.blocks)
             example = (self._origin, make_rules(model, uniform_nodes(model, 1)), modes)
-            first = Program(first_order, data[0], *example)
-            second = Program(second_order, data[0], *example, effort=_hessian_effort(layout, sample))
-            chunks += [_Chunk(*own, first, second, modes) for own in zip(data, persons, strict=True)]
+            first = Program(first_order, data[0], *example, effort=efforts[0])
+            second = Program(second_order, data[0], *example, effort=efforts[1])
+            weights, constants = panel.weight[0], self._constants[persons]
+            totals = np.transpose([np.vecdot(weights, constants), np.vecdot(weights, abs(constants)), weights.sum(axis=1)])
+            chunks += [_Chunk(*own, first, second, modes) for own in zip(data, persons, weights, totals, strict=True)]
         self._use(chunks)
 
     def _use(self, chunks: list[_Chunk]) -> None:
-        persons = np.concatenate([chunk.persons for chunk in chunks])
-        places = np.full(self.sample.size + 1, -1)
-        places[persons] = np.arange(len(persons))
-        present = places[:-1] >= 0
-        self._chunks, self._places = chunks, places[:-1][present]
-        self._constants, self._weights = self._all_constants[present], self.sample.weights[present]
-        self._rounding = 1e-14 * float((np.abs(self._constants) + 10) @ self._weights)
+        self._chunks = chunks
+        self._constant, magnitude, self._weight = np.sum([chunk.totals for chunk in chunks], axis=0)
+        self._rounding = 1e-14 * (magnitude + 10 * self._weight)
 
     def thinned(self) -> tuple["Objective", float] | None:
         """Of a large one-class model, a few chunks from across the data; and their share of its weight."""
@@ -157,17 +174,17 @@ class Objective:
         count = max(_FEWEST_CHUNKS, 2 * round(len(self._chunks) ** 0.5 / 4))
         thin = copy(self)
         thin._use([self._chunks[int((i + 0.5) / count * len(self._chunks))] for i in range(count)])
-        return thin, float(thin._weights.sum() / self._weights.sum())
+        return thin, thin._weight / self._weight
 
     def at(self, free: np.ndarray, nodes: Nodes) -> Point:
         self.evaluations += 1
-        logliks, _, posteriors, gradients, *_ = zip(*self._run(free, nodes, twice=False), strict=True)
-        by_person = self._gather(logliks) + self._constants
-        gradient = np.einsum("kp,kpf->f", sum(gradients), self._basis)
-        loglik = float(by_person @ self._weights)
+        results = self._run(free, nodes, twice=False)
+        gradient = np.einsum("kp,kpf->f", sum(result.gradient for result in results), self._basis)
+        totals = (result.loglik @ chunk.weights for result, chunk in zip(results, self._chunks, strict=True))
+        loglik = float(sum(totals) + self._constant)
         if not (np.isfinite(loglik) and np.isfinite(gradient).all()):
             loglik = -np.inf
-        return Point(free, nodes, loglik, gradient, by_person, self._gather(posteriors), self._rounding)
+        return Point(free, nodes, loglik, gradient, self._rounding, partial(self._gather, results), self._constants)
 
     def curvature(self, free: np.ndarray, nodes: Nodes) -> Curvature:
         """The exact observed information: that of the classes, less what their being unseen loses (Louis)."""
@@ -177,19 +194,19 @@ class Objective:
         information = -(basis.swapaxes(1, 2) @ hessians @ basis).sum(axis=0)
 
         def class_scores() -> np.ndarray:
-            return self._gather([result.scores for result in results]).swapaxes(0, 1) @ basis
+            return self._gather(results, lambda found: found.scores).swapaxes(0, 1) @ basis
 
         moments = partial(self._effect_moments, results)
         if layout.model.classes == 1:
             return Curvature((information + information.T) / 2, lambda: class_scores()[0], moments)
-        posterior = self._gather([result.posterior for result in results])
-        prior = self._gather([np.broadcast_to(result.prior, result.posterior.shape) for result in results])
+        posterior = self._gather(results, lambda found: found.posterior)
+        prior = self._gather(results, lambda found: np.broadcast_to(found.prior, found.posterior.shape))
         design = np.ones((self.sample.size, 1))
         if "membership" in self.sample.designs:
             design = self.sample.designs["membership"].fixed @ layout.whiten_fixed["membership"]
         logit_scores = design @ membership_basis
-        scores, lost = _moments(class_scores() + logit_scores, posterior, self._weights)
-        expected, of_prior = _moments(logit_scores, prior, self._weights)
+        scores, lost = _moments(class_scores() + logit_scores, posterior, self.sample.weights)
+        expected, of_prior = _moments(logit_scores, prior, self.sample.weights)
         information = information + of_prior - lost
         return Curvature((information + information.T) / 2, lambda: scores - expected, moments)
 
@@ -201,9 +218,9 @@ class Objective:
         for index, block in enumerate(model.blocks):
             if effects := model.effects_of(*block):
                 own = slice(effects.start, effects.stop)
-                first, second = zip(*(result.moments[index] for result in results), strict=True)
-                means[:, :, own] = np.moveaxis(self._gather(first), -1, 1)
-                covariances[:, :, own, own] = np.moveaxis(self._gather(second), -1, 1)
+                moments = [result.moments[index] for result in results]
+                means[:, :, own] = np.moveaxis(self._gather(moments, itemgetter(0)), -1, 1)
+                covariances[:, :, own, own] = np.moveaxis(self._gather(moments, itemgetter(1)), -1, 1)
         return means, covariances
 
     def _run(self, free: np.ndarray, nodes: Nodes, twice: bool) -> list:
@@ -214,26 +231,33 @@ class Objective:
             # Where a posterior can have two peaks, the one found must not depend on earlier calls.
             start = tuple(map(np.zeros_like, chunk.modes)) if model.zero_part == "inflation" else chunk.modes
             result = chunk.first_order(chunk.data, *arguments, start)
-            chunk.modes, chunk.found_at = result.modes, place
+            chunk.found = {key: modes for key, modes in chunk.found.items() if key[0] == place[0]}
+            chunk.modes = chunk.found[place] = result.modes
             return result
 
         def with_hessians(chunk: _Chunk) -> Evaluation:
-            modes = chunk.modes if chunk.found_at == place or not model.effects else once(chunk).modes
+            modes = chunk.found.get(place) or once(chunk).modes
             return chunk.second_order(chunk.data, *arguments, modes)
 
         return side_by_side(with_hessians if twice else once, self._chunks, self._workers)
 
-    def _gather(self, by_chunk: list[np.ndarray] | tuple[np.ndarray, ...]) -> np.ndarray:
+    def _gather(self, results: list, pick: Callable[[Any], np.ndarray]) -> np.ndarray:
         """[..., subject] for each chunk to [person, ...]."""
-        by_person = np.concatenate(by_chunk, axis=-1).take(self._places, axis=-1)
-        return by_person.transpose(-1, *range(by_person.ndim - 1))
+        persons = np.concatenate([chunk.persons for chunk in self._chunks])
+        places = np.full(self.sample.size + 1, -1)
+        places[persons] = np.arange(len(persons))
+        values = np.concatenate([pick(result) for result in results], axis=-1)
+        return np.moveaxis(values.take(places[:-1][places[:-1] >= 0], axis=-1), -1, 0)
 
 
-def _hessian_effort(layout: Layout, sample: Sample) -> Effort:
-    """A fit needs only a few Hessians, so on small data they take far longer to compile than to run."""
+def _efforts(layout: Layout, sample: Sample) -> tuple[Effort, Effort]:
+    """For the first and second order. On small data a fit's few Hessians take longer to compile than to run."""
     *persons, row = dimensions(layout.model)
     work = len(sample.y) * layout.n_free * 7 ** (max(persons) + row)
-    return "least" if single_use.is_set() and work < _SMALL_HESSIAN else "usual"
+    # The loop over a row's nodes gains most from optimising.
+    if work > _LARGE_HESSIAN or (row and not single_use.is_set()):
+        return "most", "most"
+    return "usual", "least" if single_use.is_set() and work < _SMALL_HESSIAN else "usual"
 
 
 def _moments(scores: np.ndarray, chances: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

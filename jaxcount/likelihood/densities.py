@@ -25,6 +25,11 @@ class Density(ABC):
     is_quadratic: ClassVar[bool] = False
 
     @property
+    def is_log_concave(self) -> bool:
+        """In the linear predictor. An exponential family is, under its natural link."""
+        return self.linear_in_y or self.is_quadratic
+
+    @property
     def linear_in_y(self) -> bool:
         """Whether rows with one design can be merged into their mean count."""
         return False
@@ -122,10 +127,10 @@ class RowEffect(_Wrapper):
         y, rule = data
         if rule is None:
             return self.guide(y, (eta,), sd, False)
-        _, slope, curvature = _expand(self.inner, y, _row_mode(self.inner, y, eta, sd * sd))
-        scale = lax.rsqrt(1 - sd * sd * curvature)
-        inputs = (eta, sd, sd * slope, scale)
-        return log_node_sum(partial(_row_joint, self.inner), 1, inputs, y, rule)[0] + jnp.log(scale)
+        value, slope, curvature = _expand(self.inner, y, _row_mode(self.inner, y, eta, sd * sd))
+        centre, scale = sd * slope, lax.rsqrt(1 - sd * sd * curvature)
+        inputs, peak = (eta, sd, centre, scale), value - centre * centre / 2
+        return log_node_sum(partial(_row_joint, self.inner), 1, inputs, y, rule, peak)[0] + special.log(scale)
 
 
 def _row_joint(inner: Density, inputs: Etas, y: Array, node: Array) -> tuple[Array, None]:
@@ -155,7 +160,7 @@ def _row_mode(inner: Density, y: Array, eta: Array, variance: Array) -> Array:
 
     if isinstance(inner, Truncated):
         return lax.fori_loop(0, 4, newton, special.poisson_normal_mode(jnp.maximum(y - 1, 0), eta, variance))
-    return newton(y, special.poisson_normal_mode(y, eta, variance))
+    return special.stored(newton(y, special.stored(special.poisson_normal_mode(y, eta, variance))))
 
 
 @_row_mode.defjvp

@@ -151,6 +151,10 @@ class NegativeBinomial2(_NegativeBinomial):
     name = "nbinom2"
     dispersion = "size"
 
+    @property
+    def is_log_concave(self) -> bool:
+        return True
+
     def natural(self, coordinate: np.ndarray) -> np.ndarray:
         return 1 / (coordinate * coordinate + _LEAST_OVERDISPERSION)
 

@@ -12,7 +12,7 @@ from jax import Array, lax
 from jaxtyping import Float
 
 from jaxcount.likelihood import special
-from jaxcount.likelihood.persons import Block, Moments
+from jaxcount.likelihood.persons import Block
 from jaxcount.likelihood.quadrature import Rule
 from jaxcount.likelihood.terms import ByClass, Effects, Params
 
@@ -54,6 +54,7 @@ class Evaluation(NamedTuple):
     gradient: Float[Any, "klass parameter"]
     modes: Modes
     moments: Any = None
+    spreads: Any = None
     # Of each class's log-likelihood, in that class's own parameters, membership aside.
     hessians: Any = None
     scores: Any = None
@@ -96,7 +97,7 @@ def evaluate_for_steering(
             search=True,
             choose=lambda own: jnp.where(is_first, own, first.posterior),
         )
-        first = jax.tree.map(partial(jnp.where, is_first), found._replace(moments=None), first)
+        first = jax.tree.map(partial(jnp.where, is_first), found._replace(moments=None, spreads=None), first)
         return first, lax.dynamic_update_index_in_dim(gradients, found.gradient, index, 1)
 
     zeros = jnp.zeros((len(params), len(panel.weight)))
@@ -136,11 +137,11 @@ def _weighted_gradient(
     The first result is what a second derivative needs: that gradient, and each block's log-likelihoods.
     """
 
-    def by_block(params: Params) -> tuple[tuple[ByClass, ...], tuple[Modes, tuple[Moments, ...]]]:
+    def by_block(params: Params) -> tuple[tuple[ByClass, ...], list]:
         each = zip(panel.blocks, rules.blocks, start, strict=True)
         integrals = [block.integrate(params, rule, rules.row, own, search) for block, rule, own in each]
-        logliks, modes, moments = zip(*integrals, strict=True)
-        return logliks, (modes, moments)
+        logliks, *of_effects = zip(*integrals, strict=True)
+        return logliks, of_effects
 
     logliks, pull_back, effects = jax.vjp(by_block, params, has_aux=True)
     own = panel.blocks[-1].parameters.stop

@@ -10,9 +10,9 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float, PyTree
 
-from jaxcount.likelihood import modes
+from jaxcount.likelihood import matrices, modes, special
 from jaxcount.likelihood.quadrature import Rule, log_node_sum
-from jaxcount.likelihood.terms import ByClass, Cells, Effects, Params, Pooled
+from jaxcount.likelihood.terms import ByClass, Effects, Params, Pooled
 
 Moments = tuple[Effects, Float[Array, "effect effect klass subject"]]
 
@@ -22,6 +22,8 @@ class Integral(NamedTuple):
     # Of the standardised effects: where the nodes were centred, and the posterior's mean and covariance.
     mode: Effects
     moments: Moments | None = None
+    # The covariance of the normal that the nodes were spread like.
+    spread: Any = None
 
 
 class Block(eqx.Module):
@@ -45,7 +47,7 @@ class Block(eqx.Module):
 
     @property
     def has_normal_posterior(self) -> bool:
-        return all(isinstance(term, Cells) and term.density.is_quadratic for term in self.terms)
+        return self.dimension > 0 and all(term.density.is_quadratic for term in self.terms)
 
     def seeks_modes(self, rule: Rule | None) -> bool:
         closed_form = self.has_normal_posterior or (rule is None and isinstance(self.terms[0], Pooled))
@@ -68,11 +70,16 @@ class Block(eqx.Module):
             if search:
                 start = self._find_modes(*lax.stop_gradient((prepared, loadings)), laplace, start)
             mode = modes.track_mode(_expand, prepared, data, start)
-            found = self._around(mode, _expand(prepared, data, mode).precision, prepared, rule, row_rule)
+            # Quadrature nodes never spread wider than the prior; Laplace needs the curvature as it is.
+            floor = jnp.where(laplace, matrices.SMALLEST_PIVOT, 1 - 1e-9)
+            concave = all(term.density.is_log_concave for term in self.terms)
+            scale = matrices.inverse_root(_expand(prepared, data, mode).precision, None if concave else floor)
+            found = self._around(mode, scale, prepared, rule, row_rule)
         elif self.has_normal_posterior:
             # One Newton step reaches the mode, and Laplace's approximation is exact.
             _, slope, precision = _expand(prepared, data, jnp.zeros_like(start))
-            found = self._around(modes.solve(precision, slope), precision, prepared, None, None)
+            scale = matrices.inverse_root(precision)
+            found = self._around(matrices.solve(scale, slope), scale, prepared, None, None)
         else:
             found = Integral(self.terms[0].laplace(prepared[0]), start)
         loglik = sum(outsides) + found.loglik
@@ -91,16 +98,12 @@ class Block(eqx.Module):
         return modes.find_mode(
             partial(_expand, prepared, (self.terms, laplace)),
             self.terms[0].guess_mode(prepared[0], jnp.where(jnp.isfinite(start), start, 0)),
-            reach=lambda step: jnp.abs(modes.times(loadings, step)).sum(axis=0),
+            reach=lambda step: jnp.abs(matrices.times(loadings, step)).sum(axis=0),
         )
 
     def _around(
-        self, mode: Effects, precision: Array, prepared: tuple, rule: Rule | None, row_rule: Rule | None
+        self, mode: Effects, scale: Array, prepared: tuple, rule: Rule | None, row_rule: Rule | None
     ) -> Integral:
-        laplace = True if rule is None else rule.size == 1
-        # Quadrature nodes never spread wider than the prior; Laplace needs the curvature as it is.
-        basis, pivots = modes.factor_inverse(precision, jnp.where(laplace, modes.SMALLEST_PIVOT, 1 - 1e-9))
-        scale = basis * lax.rsqrt(pivots)[None]
         normal = jnp.sum(scale[:, None] * scale[None], axis=2)
         if rule is None:
             value = _log_densities(self.terms, prepared, mode, row_rule) + modes.log_prior(mode)
@@ -109,8 +112,8 @@ class Block(eqx.Module):
             by_person = (prepared, mode, scale)
             value, (mean, square) = _sum_from(0, self.reaches, by_person, (self.terms, rule, row_rule))
             # One node has no spread of its own, so Laplace's normal approximation gives it.
-            moments = mean, jnp.where(laplace, normal, square - mean[:, None] * mean[None])
-        return Integral(value - jnp.log(pivots).sum(axis=0) / 2, mode, moments)
+            moments = mean, jnp.where(rule.size == 1, normal, square - mean[:, None] * mean[None])
+        return Integral(value + special.log(matrices.diagonal(scale)).sum(axis=0), mode, moments, normal)
 
 
 # Jitted so that its three uses share one trace.

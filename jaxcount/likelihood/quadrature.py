@@ -10,6 +10,8 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float, Int, PyTree
 
+from jaxcount.likelihood import special
+
 MAX_NODES = 99
 
 # (inputs, data, node) to the log of the integrand, and statistics to average over the nodes.
@@ -34,13 +36,14 @@ def gauss_hermite(size: int) -> Rule:
 
 @partial(jax.custom_jvp, nondiff_argnums=(0, 1))
 def log_node_sum(
-    integrand: Integrand, dimension: int, inputs: PyTree, data: PyTree, rule: Rule
+    integrand: Integrand, dimension: int, inputs: PyTree, data: PyTree, rule: Rule, peak: Array | None = None
 ) -> tuple[Float[Array, "*batch"], PyTree]:
     """Log of the weighted sum of exp(integrand) over the product grid; and the mean of its statistics.
 
-    Every array of `inputs` ends in the batch axes. Derivatives flow from them to the sum alone.
+    Every array of `inputs` ends in the batch axes. Derivatives flow from them to the sum alone. If the
+    integrand's `peak` is not given, the sums are rescaled as higher values appear.
     """
-    value, _, means = _sweep(integrand, dimension, inputs, data, rule)
+    value, _, means = _sweep(integrand, dimension, inputs, data, rule, peak)
     return value, means
 
 
@@ -52,7 +55,7 @@ def _log_node_sum_jvp(integrand: Integrand, dimension: int, primals: tuple, tang
     return (value, means), (change, jax.tree.map(jnp.zeros_like, means))
 
 
-def _sweep(integrand: Integrand, dimension: int, inputs: PyTree, data: PyTree, rule: Rule) -> tuple:
+def _sweep(integrand: Integrand, dimension: int, inputs: PyTree, data: PyTree, rule: Rule, known_peak: Array | None) -> tuple:
     """Visit the nodes one by one, gathering the gradient on the way: memory does not grow with the grid."""
     strides = rule.size ** np.arange(dimension, dtype=np.int32)
 
@@ -68,11 +71,14 @@ def _sweep(integrand: Integrand, dimension: int, inputs: PyTree, data: PyTree, r
         node, log_weights = (jnp.take(table, digits, mode="clip") for table in rule[1:])
         value, terms = at_node(inputs, node)
         value = value + log_weights.sum()
-        new_peak = lax.stop_gradient(jnp.maximum(peak, value))
-        kept, mass = jnp.exp(peak - new_peak), jnp.exp(value - new_peak)
-        return new_peak, jax.tree.map(lambda total, term: kept * total + mass * term, sums, terms)
+        if known_peak is None:
+            earlier, peak = peak, lax.stop_gradient(jnp.maximum(peak, value))
+            sums = jax.tree.map(partial(jnp.multiply, jnp.exp(earlier - peak)), sums)
+        mass = jnp.exp(value - peak)
+        return peak, jax.tree.map(lambda total, term: total + mass * term, sums, terms)
 
     zero, empty = jax.tree.map(jnp.zeros_like, at_node.eval_shape(inputs, rule.nodes[:dimension]))
-    peak, (total, *sums) = lax.fori_loop(np.int32(0), rule.size**dimension, visit, (zero - 1e300, empty))
+    first = zero - 1e300 if known_peak is None else lax.stop_gradient(known_peak)
+    peak, (total, *sums) = lax.fori_loop(np.int32(0), rule.size**dimension, visit, (first, empty))
     gradient, means = jax.tree.map(lambda part: part / total, sums)
-    return peak + jnp.log(total), gradient, means
+    return peak + special.log(total), gradient, means

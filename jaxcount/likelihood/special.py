@@ -179,7 +179,7 @@ def _size_and_shifts(y: Array, log_size: Array) -> tuple[Array, np.ndarray]:
 
 def poisson_normal_mode(y: Array, log_mean: Array, variance: Array) -> Array:
     """The most probable log mean of a Poisson count, under a normal prior around `log_mean`."""
-    log_variance = jnp.log(variance + 1e-200)
+    log_variance = log(variance + 1e-200)
     # v = mode + log(variance) solves exp(v) + v = target. Two Halley steps leave an error below 1e-8.
     target = log_variance + log_mean + variance * y
     v = jnp.minimum(target, log(jnp.maximum(target, 1)))
@@ -219,7 +219,7 @@ def elementwise(function: Callable[[PyTree, Array, Array], Array]) -> Callable[[
 
     def value_and_slopes(data: PyTree, a: Array, b: Array) -> Arrays:
         value, pull_back = jax.vjp(partial(function, data), a, b)
-        return value, *pull_back(jnp.ones_like(value))
+        return tuple(map(stored, (value, *pull_back(jnp.ones_like(value)))))
 
     first_order = jax.custom_jvp(value_and_slopes)
 

@@ -9,7 +9,7 @@ log-likelihood, and what `log_density` needs at each quadrature node.
 
 from functools import reduce
 from operator import add
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -19,7 +19,8 @@ from jaxtyping import Float, PyTree
 from jaxcount.likelihood import special
 from jaxcount.likelihood.densities import Density, RowEffect
 from jaxcount.likelihood.families import Poisson
-from jaxcount.likelihood.modes import Expansion, sandwich, times, transposed_times
+from jaxcount.likelihood.matrices import product, times, transposed_product, transposed_times
+from jaxcount.likelihood.modes import Expansion
 from jaxcount.likelihood.quadrature import Rule
 from jaxcount.likelihood.special import stored
 
@@ -128,8 +129,8 @@ class Cells(eqx.Module):
             slope.append(transposed_times(linears[i].loadings, moments))
         for (i, j), values in curvatures.items():
             moments = jnp.sum(designs[i][:, None] * designs[j] * stored(-weight * values), axis=2)
-            product = sandwich(linears[i].loadings, moments, linears[j].loadings)
-            precision.append(product if i == j else product + product.swapaxes(0, 1))
+            block = transposed_product(linears[i].loadings, product(moments, linears[j].loadings))
+            precision.append(block if i == j else block + block.swapaxes(0, 1))
         return Expansion(stored(weight * value).sum(axis=0), reduce(add, slope), reduce(add, precision))
 
     def guess_mode(self, prepared: PyTree, earlier: Effects) -> Effects:
@@ -172,6 +173,7 @@ class Pooled(eqx.Module):
     exposure: Float[Any, "cell subject"]
     coefficients: range = eqx.field(static=True)
     tabulated: bool = eqx.field(static=True)
+    density: ClassVar[Density] = Poisson()
 
     def prepare(self, params: Params, loadings: Any) -> tuple[ByClass, PyTree]:
         # Not capped: a random intercept could cancel a cap, and leave a likelihood that is too high.
@@ -200,7 +202,7 @@ class Pooled(eqx.Module):
         """Laplace's approximation in closed form: the total is one count with an effect of its own."""
         expected, sd = prepared
         log_expected = special.log(expected + _LEAST_EXPECTED)
-        value = RowEffect(Poisson()).kernel(self.total, (log_expected,), sd, None)
+        value = RowEffect(self.density).kernel(self.total, (log_expected,), sd, None)
         return value - self.total * log_expected
 
 
