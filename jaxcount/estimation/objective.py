@@ -15,7 +15,7 @@ from jaxcount.estimation.programs import (
     Effort,
     Program,
     Resident,
-    side_by_side,
+    run_all,
     single_use,
     worker_count,
 )
@@ -33,6 +33,7 @@ _CHUNK_CELLS = {"cpu": 8192}
 _GPU_CHUNK_CELLS = 1 << 20
 # Without random effects, and with.
 _ROWS_WORTH_THREADS = (30_000, 2000)
+_VALUES_WORTH_THREADS = 8000
 _PLAIN_CHUNKS = 4
 _FEW_ROWS, _COLUMN_MULTIPLE = 10_000, 4
 _FEWEST_CHUNKS, _THINNING = 2, 4
@@ -226,20 +227,21 @@ class Objective:
     def _run(self, free: np.ndarray, nodes: Nodes, twice: bool) -> list:
         model, place = self.layout.model, (free.tobytes(), nodes)
         arguments = (self._origin + self._basis @ free, make_rules(model, nodes))
-
-        def once(chunk: _Chunk) -> Evaluation:
-            # Where a posterior can have two peaks, the one found must not depend on earlier calls.
-            start = tuple(map(np.zeros_like, chunk.modes)) if model.zero_part == "inflation" else chunk.modes
-            result = chunk.first_order(chunk.data, *arguments, start)
+        grid = max(map(pow, nodes, dimensions(model)))
+        workers = self._workers if len(self.sample.y) * grid >= _VALUES_WORTH_THREADS else 1
+        if twice:
+            if any(place not in chunk.found for chunk in self._chunks):
+                self._run(free, nodes, twice=False)
+            calls = [(one.second_order, one.data, (*arguments, one.found[place])) for one in self._chunks]
+            return run_all(calls, workers)
+        results = run_all([(one.first_order, one.data, (*arguments, one.modes)) for one in self._chunks], workers)
+        for chunk, result in zip(self._chunks, results, strict=True):
             chunk.found = {key: modes for key, modes in chunk.found.items() if key[0] == place[0]}
-            chunk.modes = chunk.found[place] = result.modes
-            return result
-
-        def with_hessians(chunk: _Chunk) -> Evaluation:
-            modes = chunk.found.get(place) or once(chunk).modes
-            return chunk.second_order(chunk.data, *arguments, modes)
-
-        return side_by_side(with_hessians if twice else once, self._chunks, self._workers)
+            chunk.found[place] = result.modes
+            # Where a posterior can have two peaks, the one found must not depend on earlier calls.
+            if model.zero_part != "inflation":
+                chunk.modes = result.modes
+        return results
 
     def _gather(self, results: list, pick: Callable[[Any], np.ndarray]) -> np.ndarray:
         """[..., subject] for each chunk to [person, ...]."""

@@ -146,9 +146,21 @@ class Program:
 
     def __call__(self, data: Resident, *arguments: PyTree) -> PyTree:
         """NumPy arrays in, and out."""
-        compiled = self._compiled.result()
+        return run_all([(self, data, arguments)])[0]
+
+
+def run_all(calls: Sequence[tuple[Program, Resident, tuple]], workers: int = 1) -> list[PyTree]:
+    """Each worker queues its whole share before it waits: on small arrays, waiting takes as long as running."""
+
+    def run(share: Sequence[tuple[Program, Resident, tuple]]) -> list[PyTree]:
         with settings():
-            return jax.tree.map(np.asarray, compiled(data.leaves, arguments))
+            queued = [program._compiled.result()(data.leaves, arguments) for program, data, arguments in share]
+            return jax.tree.map(np.asarray, queued)
+
+    count = min(workers, len(calls))
+    others = [threads("run", workers).submit(run, calls[first::count]) for first in range(1, count)]
+    shares = [run(calls[::count]), *(other.result() for other in others)]
+    return [shares[index % count][index // count] for index in range(len(calls))]
 
 
 def trace(function: Callable, data: Resident, arguments: tuple) -> jax.stages.Traced:
