@@ -102,7 +102,8 @@ def print_calls(data_set: str, names: list[str]) -> None:
 
 
 def print_reading(subjects: int = 250_000) -> None:
-    from jaxcount.api.prepare import Request, prepare
+    from jaxcount.api.prepare import prepare
+    from jaxcount.api.request import Request
 
     formula = "y ~ treated * time + age + (time | id)"
     covariates = {"treated": "bernoulli", "age": {"distribution": "normal", "mean": 40, "sd": 10}}

@@ -10,9 +10,9 @@ if TYPE_CHECKING:
     from jaxcount.api.description import describe
     from jaxcount.api.enumeration import Enumeration, enumerate_classes
     from jaxcount.api.fitting import fit
+    from jaxcount.api.loading import load
     from jaxcount.api.result import Fit
     from jaxcount.api.simulation import simulate
-    from jaxcount.api.storage import load
     from jaxcount.cli.study import run_study
     from jaxcount.data.reading import read
     from jaxcount.data.synthetic import make_design
@@ -49,7 +49,7 @@ _HOMES = {
     "enumerate_classes": "api.enumeration",
     "export_table": "report.export",
     "fit": "api.fitting",
-    "load": "api.storage",
+    "load": "api.loading",
     "lr_test": "api.comparison",
     "make_design": "data.synthetic",
     "power": "study.tools",

@@ -5,7 +5,8 @@ from dataclasses import fields, replace
 import numpy as np
 
 import jaxcount as jc
-from jaxcount.api.prepare import Request, prepare
+from jaxcount.api.prepare import prepare
+from jaxcount.api.request import Request
 from jaxcount.api.values import classes_given, read_values
 from jaxcount.inference.estimates import Estimates
 from jaxcount.model.slots import list_slots
@@ -24,7 +25,7 @@ def written_fit(data, params, **model):
     )
     return jc.Fit(
         **{field.name: None for field in fields(jc.Fit)}
-        | {"estimates": estimates, "_arguments": {"missing": []}}
+        | {"estimates": estimates, "_arguments": {"missing": [], "real": model.get("real", [])}}
     )
 
 

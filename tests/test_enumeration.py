@@ -4,7 +4,8 @@ from catalogue import CURVES, data, design, fitted
 from scipy import stats
 
 import jaxcount as jc
-from jaxcount.api.prepare import Request, prepare
+from jaxcount.api.prepare import prepare
+from jaxcount.api.request import Request
 from jaxcount.api.series import rival_requests
 from jaxcount.enumeration.vlmr import weighted_chi_square_tail
 from jaxcount.estimation import programs

@@ -9,12 +9,15 @@ from brute_force import BruteForce, as_table
 from numpy.testing import assert_allclose
 
 import jaxcount as jc
-from jaxcount.api.prepare import Request, prepare
+from jaxcount.api.prepare import prepare
+from jaxcount.api.request import Request
 from jaxcount.api.values import read_values
-from jaxcount.estimation.objective import Objective, make_rules, uniform_nodes
+from jaxcount.estimation import chunks
+from jaxcount.estimation.objective import Objective
 from jaxcount.estimation.programs import Program, Resident, find_device
+from jaxcount.estimation.rules import make_rules, uniform_nodes
 from jaxcount.likelihood.mixture import evaluate
-from jaxcount.likelihood.panels import make_panels
+from jaxcount.likelihood.panels import Packing, make_panels
 from jaxcount.model.layout import make_layout
 
 DISPERSIONS = {
@@ -76,7 +79,7 @@ class Engine:
         return slots.raw(np.nan_to_num(read_values(truth, slots, "params"))) @ self.layout.from_raw.T
 
     def logliks(self, truth, nodes, order=None, laplace_form=False, **packing):
-        packed = make_panels(self.layout, [self.sample], **{"chunk_cells": 1 << 20} | packing)
+        packed = make_panels(self.layout, [self.sample], Packing(**{"chunk_cells": 1 << 20} | packing))
         rules = make_rules(self.layout.model, uniform_nodes(self.layout.model, nodes), laplace_form)
         found = np.append(packed.constants[0], 0)
         for panel, bucket in zip(packed.panels, packed.buckets, strict=True):
@@ -249,7 +252,7 @@ def test_an_all_zero_person_with_two_peaks():
 
 
 def forms(engine, **packing):
-    packed = make_panels(engine.layout, [engine.sample], **{"chunk_cells": 1 << 20} | packing)
+    packed = make_panels(engine.layout, [engine.sample], Packing(**{"chunk_cells": 1 << 20} | packing))
     terms = [term for block in packed.panels[0].blocks for term in block.terms]
     return [type(term).__name__ + " table" * getattr(term, "tabulated", False) for term in terms]
 
@@ -289,7 +292,8 @@ def test_reductions_change_nothing(case, jitter, expected):
     [("poisson", ""), ("nbinom2", "", "hurdle"), pytest.param(("poisson", ONE), marks=slow)],
     ids=label,
 )
-def test_reductions_keep_the_derivatives(case):
+def test_reductions_keep_the_derivatives(case, monkeypatch):
+    monkeypatch.setattr(chunks, "_FEW_ROWS", 0)
     engine, _, truth = repeated_rows(case)
     free, nodes = engine.layout.free(engine.params(truth)), uniform_nodes(engine.layout.model, 7)
     reduced, plain = (
@@ -308,7 +312,7 @@ def test_buckets_and_chunks_change_nothing():
     frame = frame.assign(time=frame["time"] / 200, shift=np.sin(np.arange(len(frame))))
     data = jc.simulate(data=frame, params=truth, seed=6, **model)
     engine = Engine(model, data)
-    buckets = make_panels(engine.layout, [engine.sample], 500).buckets
+    buckets = make_panels(engine.layout, [engine.sample], Packing(500)).buckets
     assert len(buckets) > 1 and all(bucket.persons.shape[1] > 1 for bucket in buckets)
     exact = brute_force(model, data).logliks(as_table(truth))
     for chunk_cells in (500, 1 << 20):

@@ -4,7 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from jaxcount.api.prepare import Request, prepare
+from jaxcount.api.prepare import prepare
+from jaxcount.api.request import Request
 from jaxcount.inference.notes import separation_notes
 
 ROWS = 3000

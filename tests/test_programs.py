@@ -14,9 +14,10 @@ from catalogue import arguments, data, fitted
 from numpy.testing import assert_allclose
 
 import jaxcount as jc
-from jaxcount.api.prepare import Request, prepare
-from jaxcount.estimation import objective, programs, search
-from jaxcount.estimation.accuracy import search_nodes
+from jaxcount.api.prepare import prepare
+from jaxcount.api.request import Request
+from jaxcount.estimation import chunks, programs, search
+from jaxcount.estimation.rules import search_nodes
 from jaxcount.likelihood.quadrature import gauss_hermite, log_node_sum
 from jaxcount.model.layout import make_layout
 
@@ -157,11 +158,11 @@ def test_programs_lower_for_cuda_with_no_host_callback(monkeypatch, name, change
             traced = programs.trace(function, resident, examples)
             texts[function.__name__] = traced.lower(lowering_platforms=("cuda",)).as_text()
 
-    for module in (objective, search):
+    for module in (chunks, search):
         monkeypatch.setattr(module, "Program", lower)
     prepared = prepare(Request(**arguments(name) | changes), data(name))
     layout = make_layout(prepared.model, prepared.sample)
-    objective.Objective(layout, prepared.sample, DEVICE)
+    chunks.make_chunks(layout, prepared.sample, DEVICE, reduce=True)
     search.Search(layout, [prepared.sample], search_nodes(layout.model, None), DEVICE)
     assert set(texts) == {"advance", "first_order", "second_order"}
     for text in texts.values():

@@ -8,12 +8,13 @@ from catalogue import CURVES, MODELS, PLAIN, arguments, data, design, fitted
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxcount as jc
-from jaxcount.api.prepare import Request, prepare
+from jaxcount.api.prepare import prepare
+from jaxcount.api.request import Request
 from jaxcount.estimation import maximise
-from jaxcount.estimation.accuracy import search_nodes
 from jaxcount.estimation.em import Status
 from jaxcount.estimation.objective import Objective
 from jaxcount.estimation.programs import find_device
+from jaxcount.estimation.rules import search_nodes
 from jaxcount.estimation.search import Search
 from jaxcount.estimation.starts import Starts
 from jaxcount.model.layout import make_layout

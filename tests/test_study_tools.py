@@ -10,7 +10,8 @@ from small_study import CURVES
 
 import jaxcount as jc
 from jaxcount.api.fitted import Fitted
-from jaxcount.api.prepare import Request, prepare
+from jaxcount.api.prepare import prepare
+from jaxcount.api.request import Request
 from jaxcount.study.conditions import Settings
 from jaxcount.study.recovery import match_classes
 from jaxcount.study.summaries import CRITERIA, choice_rates, choices

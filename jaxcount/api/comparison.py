@@ -9,7 +9,7 @@ from jaxcount.api.fitted import FitCore, Fitted
 from jaxcount.errors import InputError
 from jaxcount.estimation.accuracy import STABLE
 from jaxcount.estimation.batch import MAX_DRAWS
-from jaxcount.estimation.objective import dimensions
+from jaxcount.estimation.rules import dimensions
 from jaxcount.inference.bootstrap import bootstrap_test
 from jaxcount.inference.nesting import boundary_count, same_outcomes
 from jaxcount.options import check_seed, check_whole

@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 
 from jaxcount.api.fitting import Options, fit_prepared, split_arguments
-from jaxcount.api.prepare import Formulas, Prepared, prepare_rows, shared_rows
+from jaxcount.api.prepare import Prepared, prepare_rows, shared_rows
 from jaxcount.api.reporting import EnumerationReporting
+from jaxcount.api.request import Formulas
 from jaxcount.api.result import Fit
 from jaxcount.api.series import crossed_variants, is_one_class_less, model_series, rival_requests
 from jaxcount.enumeration.table import best_rows, table_notes, table_row

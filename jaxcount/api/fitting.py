@@ -15,9 +15,10 @@ from jaxcount.errors import InputError
 from jaxcount.estimation.accuracy import MAX_GRID
 from jaxcount.estimation.maximise import MOST_STARTS, Plan, Report, maximise
 from jaxcount.estimation.memory import check_size
-from jaxcount.estimation.objective import dimensions
 from jaxcount.estimation.programs import Device, find_device
+from jaxcount.estimation.rules import dimensions
 from jaxcount.estimation.starts import Starts
+from jaxcount.estimation.threads import one_blas_thread
 from jaxcount.inference.prediction.means import relabel
 from jaxcount.likelihood.quadrature import MAX_NODES
 from jaxcount.model.layout import Layout, make_layout
@@ -114,7 +115,8 @@ def fit(
     """
     arguments = {name: value for name, value in locals().items() if name in _DEFAULTS}
     request, options = split_arguments(formula, arguments)
-    prepared = prepare(request, data)
+    with one_blas_thread():
+        prepared = prepare(request, data)
     with progress_bar(progress) as report:
         return fit_prepared(prepared, options, report, start_values)
 
@@ -169,6 +171,7 @@ def split_arguments(formula: Formulas, arguments: Mapping[str, Any]) -> tuple[Re
     return Request(formula, **given), options
 
 
+@one_blas_thread()
 def fit_prepared(
     prepared: Prepared,
     options: Options,

@@ -221,7 +221,8 @@ class Predictions(FitCore):
         model = self.estimates.model
         if check_flag("distal", distal):
             self._target("distal")
-        return condition(self.estimates, *new_sample(model, data, self._missing_codes, counts, bool(distal)))
+        found = new_sample(model, data, self._missing_codes, self._arguments["real"], counts, bool(distal))
+        return condition(self.estimates, *found)
 
     def _margins(self, at: Grid, kind: str, effects: str, by_class: bool, level: float) -> Margins:
         target, population = self._target(kind), None

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from jaxcount.api.distal import distal_outcome, two_values
-from jaxcount.api.request import MAX_CLASSES, Formulas, Request
+from jaxcount.api.request import Request
 from jaxcount.data.checks import person_values, person_weights
 from jaxcount.data.rows import Rows, select_rows
 from jaxcount.errors import InputError
@@ -19,8 +19,6 @@ from jaxcount.model.latent import latent_design
 from jaxcount.model.outcomes import checked_outcome
 from jaxcount.model.spec import Model, Part, Sample
 from jaxcount.options import check_choice, check_flag
-
-__all__ = ["MAX_CLASSES", "Formulas", "Prepared", "Request", "prepare", "prepare_rows", "shared_rows"]
 
 _MAX_OFFSET = 100
 

@@ -8,8 +8,9 @@ import pandas as pd
 
 from jaxcount.api.arguments import SEARCH, request_of
 from jaxcount.api.figures import Figures
-from jaxcount.api.prepare import Request
-from jaxcount.data.output import check_writable, write_text
+from jaxcount.api.request import Request
+from jaxcount.data.drafts import check_writable
+from jaxcount.data.output import write_text
 from jaxcount.estimation.maximise import Plan
 from jaxcount.report.display import ShownAsSummary
 from jaxcount.report.enumeration import enumeration_report, summarise_enumeration

@@ -14,7 +14,7 @@ from jaxcount.api.reporting import Reporting
 from jaxcount.api.stepwise import Stepwise
 from jaxcount.api.storage import Storage
 from jaxcount.estimation.maximise import Plan, Solution
-from jaxcount.estimation.objective import dimensions
+from jaxcount.estimation.rules import dimensions
 from jaxcount.inference import classes
 from jaxcount.inference.estimates import make_estimates
 from jaxcount.inference.notes import fit_notes
@@ -28,7 +28,11 @@ def make_fit(
     prepared: Prepared, solution: Solution, plan: Plan, se: str, bic_n: str, reference: int | None
 ) -> Fit:
     sample, frequencies, summit = prepared.sample, prepared.frequencies, solution.summit
-    largest = int(classes.class_shares(summit.point.posterior, sample.weights).round(6).argmax())
+    if prepared.model.classes > 1:
+        membership = summit.point.posterior, sample.weights
+    else:
+        membership = np.ones((1, 1)), sample.weights.sum(keepdims=True)
+    largest = int(classes.class_shares(*membership).round(6).argmax())
     score_weights = prepared.score_weights if se == "sandwich" else None
     estimates = make_estimates(
         solution.objective.layout, summit, score_weights, reference - 1 if reference else largest
@@ -44,8 +48,8 @@ def make_fit(
         starts=solution.starts,
         optima=solution.optima,
         quadrature=_quadrature_table(solution),
-        classification=classes.classification_table(summit.point.posterior, sample.weights),
-        total_entropy=classes.total_entropy(summit.point.posterior, sample.weights),
+        classification=classes.classification_table(*membership),
+        total_entropy=classes.total_entropy(*membership),
         se=se,
         bic_n=bic_n,
         seed=plan.seed,

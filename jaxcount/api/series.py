@@ -5,7 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import fields, replace
 from typing import Any
 
-from jaxcount.api.prepare import MAX_CLASSES, Prepared, Request
+from jaxcount.api.prepare import Prepared
+from jaxcount.api.request import MAX_CLASSES, Request
 from jaxcount.enumeration.rivals import rival_models
 from jaxcount.errors import InputError
 from jaxcount.inference.diagnosis.observations import likeliest_time

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxcount.api.prepare import Formulas, Prepared, Request, prepare
+from jaxcount.api.prepare import Prepared, prepare
+from jaxcount.api.request import Formulas, Request
 from jaxcount.api.values import Given, classes_given, read_values
 from jaxcount.errors import InputError
 from jaxcount.likelihood.simulation import draw_sample

@@ -9,10 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxcount.data.drafts import check_writable, drafted
+from jaxcount.data.drafts import drafted
 from jaxcount.errors import InputError
-
-__all__ = ["check_writable", "table_format", "write_csv", "write_table", "write_text"]
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
 _LONGEST_NAME = 32

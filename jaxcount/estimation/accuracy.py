@@ -6,9 +6,9 @@ from functools import cache
 import numpy as np
 
 from jaxcount.estimation.newton import climb
-from jaxcount.estimation.objective import Nodes, Objective, Point, dimensions, uniform_nodes
+from jaxcount.estimation.objective import Objective, Point
+from jaxcount.estimation.rules import Nodes, dimensions, search_nodes, uniform_nodes
 from jaxcount.likelihood.quadrature import MAX_NODES
-from jaxcount.model.spec import Model
 
 STABLE = 0.01
 MAX_GRID = 200_000
@@ -29,15 +29,6 @@ class NodeCheck:
     @property
     def stable(self) -> bool:
         return sum(self.changes) <= STABLE
-
-
-def search_nodes(model: Model, asked: int | None) -> Nodes:
-    """The cheapest rule that finds the right hills. Laplace's does not for zeros and ones."""
-    counts = []
-    for parts, dimension in zip((*model.blocks, ()), dimensions(model), strict=True):
-        binary = model.zero_part in parts or ("count" in parts and model.family.link == "logit")
-        counts.append((5 if dimension == 1 else 3) if binary and dimension else 1)
-    return tuple(min(count, asked or count) for count in counts)
 
 
 def refine(objective: Objective, rough: Point, asked: int | None) -> tuple[Point, NodeCheck | None]:

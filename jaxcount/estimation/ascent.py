@@ -3,12 +3,11 @@
 import numpy as np
 
 from jaxcount.estimation.newton import climb
-from jaxcount.estimation.objective import Nodes, Objective, Point
+from jaxcount.estimation.objective import Objective, Point
+from jaxcount.estimation.rules import Nodes
 
-_SCORING_STEPS = 2
 # How far one step may shrink or stretch a variance.
 _LEAST_FACTOR, _MOST_FACTOR = 0.02, 25
-_WORTH_ANOTHER = 0.3
 
 
 def ascend(objective: Objective, free: np.ndarray, nodes: Nodes, tolerance: float) -> Point:
@@ -21,33 +20,30 @@ def ascend(objective: Objective, free: np.ndarray, nodes: Nodes, tolerance: floa
     information = thin.curvature(free, nodes).information
     # They may lack something that the others have, such as a rare level.
     informative = np.isfinite(information).all() and (np.linalg.eigvalsh(information) > 1).all()
-    return climb(objective, objective.at(free, nodes), information / share if informative else None, tolerance)
+    return climb(
+        objective, objective.at(free, nodes), information / share if informative else None, tolerance
+    )
 
 
 def _scale_variances(objective: Objective, point: Point) -> Point:
-    """Fisher scoring of the covariances. Far from them, Newton's steps in their Cholesky factors go astray."""
+    """One step of Fisher scoring. Far from the covariances, Newton's steps in their factors go astray."""
     layout = objective.layout
-    for _ in range(_SCORING_STEPS if layout.model.effects and np.isfinite(point.loglik) else 0):
-        params, moved = layout.params(point.free), 0.0
-        for index, (block, entries) in enumerate(zip(layout.blocks, layout.loadings, strict=True)):
-            if entries:
-                stretch = _stretch(*(moment[..., 0] for moment in point.normal_approximation(index)))
-                own, places = params[0, block.stop - len(entries) : block.stop], tuple(np.transpose(entries))
-                loadings = np.zeros_like(stretch)
-                loadings[places] = own
-                own[:] = (loadings @ stretch)[places]
-                moved = max(moved, np.abs(stretch - np.eye(len(stretch))).max())
-        trial = objective.at(layout.free(params), point.nodes)
-        if trial.loglik < point.loglik:
-            break
-        point = trial
-        if moved < _WORTH_ANOTHER:
-            break
-    return point
+    if not layout.model.effects or not np.isfinite(point.loglik):
+        return point
+    params = layout.params(point.free)
+    for index, (block, entries) in enumerate(zip(layout.blocks, layout.loadings, strict=True)):
+        if entries:
+            stretch = _stretch(*point.normal_approximation(index))
+            own, places = params[0, block.stop - len(entries) : block.stop], tuple(np.transpose(entries))
+            loadings = np.zeros_like(stretch)
+            loadings[places] = own
+            own[:] = (loadings @ stretch)[places]
+    trial = objective.at(layout.free(params), point.nodes)
+    return trial if trial.loglik > point.loglik else point
 
 
 def _stretch(modes: np.ndarray, spreads: np.ndarray) -> np.ndarray:
-    """The Cholesky factor of the covariance that standardised effects seem to have, where they should have I."""
+    """The Cholesky factor of the covariance that the standardised effects seem to have."""
     size = modes.shape[1]
     learned = (np.eye(size) - spreads).reshape(-1, size * size)
     centred = modes - modes.mean(axis=0)

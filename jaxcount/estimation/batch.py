@@ -8,11 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxcount.errors import InputError
-from jaxcount.estimation.accuracy import search_nodes
 from jaxcount.estimation.em import Status
-from jaxcount.estimation.objective import Nodes
 from jaxcount.estimation.optima import group_endpoints
 from jaxcount.estimation.programs import Device
+from jaxcount.estimation.rules import Nodes, search_nodes
 from jaxcount.estimation.search import Endpoints, Search
 from jaxcount.model.layout import Layout
 from jaxcount.model.spec import Sample

@@ -8,13 +8,14 @@ import numpy as np
 import pandas as pd
 
 from jaxcount.errors import InputError
-from jaxcount.estimation.accuracy import NodeCheck, refine, search_nodes
+from jaxcount.estimation.accuracy import NodeCheck, refine
 from jaxcount.estimation.ascent import ascend
 from jaxcount.estimation.em import Status
 from jaxcount.estimation.newton import TOLERANCE, Summit, confirm
-from jaxcount.estimation.objective import Nodes, Objective, Point, uniform_nodes
+from jaxcount.estimation.objective import Objective, Point
 from jaxcount.estimation.optima import SAME_LOGLIK, group_endpoints, same_solution
 from jaxcount.estimation.programs import Device
+from jaxcount.estimation.rules import Nodes, search_nodes, uniform_nodes
 from jaxcount.estimation.search import MAX_ITERATIONS, Endpoints, Search
 from jaxcount.estimation.starts import Starts
 from jaxcount.model.layout import Layout

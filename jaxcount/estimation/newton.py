@@ -5,7 +5,8 @@ from typing import Protocol
 
 import numpy as np
 
-from jaxcount.estimation.objective import Curvature, Nodes, Point
+from jaxcount.estimation.objective import Curvature, Point
+from jaxcount.estimation.rules import Nodes
 
 # On twice the gain that a Newton step promises, which is the squared distance in standard errors.
 TOLERANCE = 1e-7
@@ -34,10 +35,13 @@ def climb(
     if not np.isfinite(point.loglik) or not len(point.free):
         return point
     inverse = None if information is None else _uphill_inverse(information)
-    age, patience = 1, max(len(point.free), 8)
+    age, distances = 1, []
     for _ in range(_MAX_STEPS):
-        if inverse is None or age > patience:
+        if inverse is not None:
+            distances.append(point.gradient @ inverse @ point.gradient)
+        if inverse is None or _too_slow(distances, tolerance, len(point.free)):
             inverse, age = _uphill_inverse(surface.curvature(point.free, point.nodes).information), 0
+            distances = [point.gradient @ inverse @ point.gradient]
         step = inverse @ point.gradient
         if step @ point.gradient < tolerance:
             break
@@ -67,6 +71,14 @@ def confirm(surface: Surface, point: Point) -> Summit:
             break
         point = higher
     return Summit(point, curvature, bool(escape is None and distance < _ACCEPTABLE))
+
+
+def _too_slow(distances: list[float], tolerance: float, size: int) -> bool:
+    """Whether the steps still to come, at the pace of the last two, would cost more than a Hessian."""
+    if len(distances) <= max(3, size / 3) or distances[-1] < tolerance:
+        return False
+    pace = np.log(distances[-3] / distances[-1]) / 2
+    return bool(np.log(distances[-1] / tolerance) > pace * (3 + size / 2))
 
 
 def _uphill_inverse(information: np.ndarray) -> np.ndarray:

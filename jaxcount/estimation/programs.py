@@ -1,11 +1,10 @@
 """The one place where functions are compiled and run."""
 
 import functools
-import os
 import threading
-from collections import OrderedDict, deque
+from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from contextlib import contextmanager
 from typing import Any, Literal
 
@@ -16,6 +15,7 @@ from jaxtyping import PyTree
 
 from jaxcount.errors import InputError
 from jaxcount.estimation import cache
+from jaxcount.estimation.threads import threads
 
 Device = Any
 Effort = Literal["most", "usual", "least"]
@@ -73,41 +73,6 @@ def mesh_around(device: Device) -> Mesh | None:
     return Mesh(devices, ("lane",)) if len(devices) > 1 else None
 
 
-def worker_count(device: Device) -> int:
-    """How many programs to run at once. XLA does not spread our small arrays over a CPU's cores."""
-    if device.platform != "cpu":
-        return 1
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-@functools.cache
-def threads(purpose: str, count: int) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(count, thread_name_prefix=f"jaxcount-{purpose}")
-
-
-def side_by_side(work: Callable[[Any], Any], items: Sequence, workers: int) -> list:
-    """`work` on each item. The caller takes a share, which saves waking a thread for every small item."""
-    waiting, results = deque(enumerate(items)), [None] * len(items)
-
-    def drain() -> None:
-        while True:
-            try:
-                index, item = waiting.popleft()
-            except IndexError:
-                return
-            results[index] = work(item)
-
-    helpers = [threads("run", workers).submit(drain) for _ in range(min(workers, len(items)) - 1)]
-    try:
-        drain()
-    finally:
-        waiting.clear()
-    for helper in helpers:
-        if not helper.cancel():
-            helper.result()
-    return results
-
-
 class Resident:
     """A pytree of arrays, placed once for many calls: on a device, or whole on each device of a mesh."""
 
@@ -150,11 +115,13 @@ class Program:
 
 
 def run_all(calls: Sequence[tuple[Program, Resident, tuple]], workers: int = 1) -> list[PyTree]:
-    """Each worker queues its whole share before it waits: on small arrays, waiting takes as long as running."""
+    """Each worker queues its whole share first, since waking for each small call takes as long as the call."""
 
     def run(share: Sequence[tuple[Program, Resident, tuple]]) -> list[PyTree]:
         with settings():
-            queued = [program._compiled.result()(data.leaves, arguments) for program, data, arguments in share]
+            queued = [
+                program._compiled.result()(data.leaves, arguments) for program, data, arguments in share
+            ]
             return jax.tree.map(np.asarray, queued)
 
     count = min(workers, len(calls))

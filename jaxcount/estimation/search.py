@@ -7,9 +7,11 @@ from dataclasses import dataclass, fields
 import jax
 import numpy as np
 
+from jaxcount.estimation.chunks import chunk_cells
 from jaxcount.estimation.em import Controls, Lane, Problem, Status, advance, advance_over, fresh_lanes
-from jaxcount.estimation.objective import Nodes, chunk_cells, make_rules
-from jaxcount.estimation.programs import Device, Program, Resident, mesh_around, threads, worker_count
+from jaxcount.estimation.programs import Device, Program, Resident, mesh_around
+from jaxcount.estimation.rules import Nodes, make_rules
+from jaxcount.estimation.threads import threads, worker_count
 from jaxcount.likelihood.panels import Packing, Panels, make_panels
 from jaxcount.model.layout import Layout
 from jaxcount.model.spec import Sample

@@ -13,7 +13,7 @@ from jaxcount.model.layout import Layout
 from jaxcount.model.spec import Sample
 
 _BLOCK = 120
-_POOLED_ROWS = 20_000
+_POOLED_ROWS, _ROWS_FOR_ONE_CLASS = 20_000, 2000
 _PERSONS = 400
 _ROWS_OF_A_PERSON = 40
 # Prior precision of a person's standardised coefficients around the sample's.
@@ -68,10 +68,11 @@ class Starts:
     def centre(self) -> np.ndarray:
         """[class, parameter]: every class at the whole sample's regression, with moderate variances."""
         layout = self.layout
+        most = _POOLED_ROWS if layout.model.classes > 1 else _ROWS_FOR_ONE_CLASS
         params = np.zeros(layout.origin.shape)
         for part in layout.model.parts.keys() - {"membership"}:
             rows = self.sample.size if part == "distal" else len(self.sample.y)
-            regression = self._regression(part, _evenly(rows, _POOLED_ROWS))
+            regression = self._regression(part, _evenly(rows, most))
             own = layout.coefficients[part]
             params[:, own] = regression.fit(np.zeros(len(own)), 1e-2, steps=4)[0]
         for part, position in layout.dispersions.items():

@@ -12,7 +12,8 @@ from scipy.special import ndtri
 
 from jaxcount.estimation.maximise import Solution
 from jaxcount.estimation.newton import climb
-from jaxcount.estimation.objective import Curvature, Nodes, Objective, Point
+from jaxcount.estimation.objective import Curvature, Objective, Point
+from jaxcount.estimation.rules import Nodes
 from jaxcount.inference.estimates import Estimates, wald_scale
 
 _STIFFNESS = 100.0

@@ -9,6 +9,8 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float
 
+from jaxcount.likelihood.special import stored
+
 Vector = Float[Array, "effect *batch"]
 Matrix = Float[Array, "effect effect *batch"]
 
@@ -17,19 +19,19 @@ SMALLEST_PIVOT = 1e-2
 
 
 def times(matrix: Matrix, vector: Vector) -> Vector:
-    return jnp.sum(matrix * vector[None], axis=1)
+    return stored(jnp.sum(matrix * vector[None], axis=1))
 
 
 def transposed_times(matrix: Matrix, vector: Vector) -> Vector:
-    return jnp.sum(matrix * vector[:, None], axis=0)
+    return stored(jnp.sum(matrix * vector[:, None], axis=0))
 
 
 def product(left: Matrix, right: Matrix) -> Matrix:
-    return jnp.sum(left[:, :, None] * right[None], axis=1)
+    return stored(jnp.sum(left[:, :, None] * right[None], axis=1))
 
 
 def transposed_product(left: Matrix, right: Matrix) -> Matrix:
-    return jnp.sum(left[:, :, None] * right[:, None], axis=0)
+    return stored(jnp.sum(left[:, :, None] * right[:, None], axis=0))
 
 
 def identity(vector: Vector) -> np.ndarray:
@@ -59,7 +61,7 @@ def inverse_root(precision: Matrix, floor: Array | None = None) -> Matrix:
     Its derivative is stated, since that of the elimination takes ten times as long.
     """
     basis, pivots = factor_inverse(precision, SMALLEST_PIVOT if floor is None else floor)
-    return lax.optimization_barrier(basis * lax.rsqrt(pivots)[None])
+    return stored(basis * lax.rsqrt(pivots)[None])
 
 
 @inverse_root.defjvp

@@ -50,7 +50,9 @@ class _Climb(NamedTuple):
     taken: Array
 
 
-def find_mode(expand: Callable[[Vector], Expansion], start: Vector, reach: Callable[[Vector], Array]) -> Vector:
+def find_mode(
+    expand: Callable[[Vector], Expansion], start: Vector, reach: Callable[[Vector], Array]
+) -> Vector:
     """Newton's method with backtracking, and no derivatives.
 
     `reach` gives how far a step moves the linear predictors.

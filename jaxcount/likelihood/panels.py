@@ -197,12 +197,16 @@ class _Packer:
             y = np.bincount(merged.codes, rows.y)[merged.codes] / weight
             order = merged.examples[np.argsort(rows.person[merged.examples], kind="stable")]
         lengths = np.bincount(rows.person[order], minlength=self.sample.size)
-        return _Reduced(lengths, lambda bucket: self._fill(rows, bucket.cell_index(lengths, order), y, weight))
+        return _Reduced(
+            lengths, lambda bucket: self._fill(rows, bucket.cell_index(lengths, order), y, weight)
+        )
 
     def _table(self, rows: _Rows, entries: Distinct) -> _Reduced:
         def pack(bucket: Bucket) -> Table:
             index = bucket.shared_index(entries.examples, bits=2)
-            return Table(self._fill(rows, index, rows.y, None), self._tally(rows, entries, bucket, index, None))
+            return Table(
+                self._fill(rows, index, rows.y, None), self._tally(rows, entries, bucket, index, None)
+            )
 
         return _Reduced(np.ones(self.sample.size, int), pack)
 
@@ -224,7 +228,9 @@ class _Packer:
             fixed, counts = by_cell(design.fixed, index, self.layout.whiten_fixed[rows.owner]), spread(rows.y)
             return Pooled(
                 total=counts.sum(axis=2),
-                moments=fixed[:, :, :, 0] @ counts if entries else np.einsum("ijpcs,ijcs->ijps", fixed, counts),
+                moments=fixed[:, :, :, 0] @ counts
+                if entries
+                else np.einsum("ijpcs,ijcs->ijps", fixed, counts),
                 from_offset=bucket.by_person(np.bincount(rows.person, rows.y * design.offset, size)),
                 fixed=fixed,
                 exposure=spread(np.exp(design.offset) if design.offset.any() else design.offset + 1),
@@ -239,7 +245,9 @@ class _Packer:
     ) -> np.ndarray:
         """[dataset, chunk, entry, subject]"""
         size, width = self.sample.size, index.shape[-1]
-        sums = np.bincount(entries.codes * size + rows.person, weights, width * size).astype(float, copy=False)
+        sums = np.bincount(entries.codes * size + rows.person, weights, width * size).astype(
+            float, copy=False
+        )
         return bucket.by_person(sums.reshape(width, size).T)
 
     def _fill(self, rows: _Rows, index: np.ndarray, y: np.ndarray, weight: np.ndarray | None) -> Cells:
@@ -276,4 +284,6 @@ def _often_repeat(keys: Sequence[np.ndarray], order: np.ndarray) -> bool:
     """Judged on a few runs of rows, in the `order` of their persons."""
     runs = [run[:_RUN] for run in np.array_split(order, _RUNS)] if len(order) > _RUNS * _RUN else [order]
     rows = np.concatenate(runs)
-    return len(distinct_rows([key[rows] for key in keys], len(rows)).examples) < (1 - _LEAST_MERGED) * len(rows)
+    return len(distinct_rows([key[rows] for key in keys], len(rows)).examples) < (1 - _LEAST_MERGED) * len(
+        rows
+    )

@@ -121,7 +121,9 @@ class Block(eqx.Module):
 def _expand(prepared: tuple, data: tuple[tuple, Array], u: Effects) -> modes.Expansion:
     terms, laplace = data
     parts = [term.expand(own, u, laplace) for term, own in zip(terms, prepared, strict=True)]
-    return modes.Expansion(*(reduce(jnp.add, each) for each in zip(*parts, modes.expand_prior(u), strict=True)))
+    return modes.Expansion(
+        *(reduce(jnp.add, each) for each in zip(*parts, modes.expand_prior(u), strict=True))
+    )
 
 
 def _log_densities(terms: tuple, prepared: tuple, u: Effects, row_rule: Rule | None) -> ByClass:

@@ -55,7 +55,9 @@ def _log_node_sum_jvp(integrand: Integrand, dimension: int, primals: tuple, tang
     return (value, means), (change, jax.tree.map(jnp.zeros_like, means))
 
 
-def _sweep(integrand: Integrand, dimension: int, inputs: PyTree, data: PyTree, rule: Rule, known_peak: Array | None) -> tuple:
+def _sweep(
+    integrand: Integrand, dimension: int, inputs: PyTree, data: PyTree, rule: Rule, known_peak: Array | None
+) -> tuple:
     """Visit the nodes one by one, gathering the gradient on the way: memory does not grow with the grid."""
     strides = rule.size ** np.arange(dimension, dtype=np.int32)
 

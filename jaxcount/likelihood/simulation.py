@@ -17,7 +17,7 @@ def class_priors(values: Values, sample: Sample) -> np.ndarray:
 
 
 def draw_sample(
-    model: Model, values: Values, sample: Sample, rng: np.random.Generator
+    model: Model, values: Values, sample: Sample, rng: np.random.Generator, largest_eta: float = np.inf
 ) -> tuple[Sample, np.ndarray]:
     """`sample` with new outcomes, and each person's class from 0. A missing distal outcome stays missing."""
     thresholds = class_priors(values, sample).cumsum(axis=1)[:, :-1]
@@ -43,7 +43,8 @@ def draw_sample(
         counted &= happens if model.zero_part == "nonzero" else ~happens
     draw = model.family.draw_positive if model.zero_part == "nonzero" else model.family.draw
     y = np.zeros(len(person))
-    y[counted] = draw(rng, predictor("count", person)[counted], dispersion("count", person)[counted])
+    eta = np.minimum(predictor("count", person)[counted], largest_eta)
+    y[counted] = draw(rng, eta, dispersion("count", person)[counted])
 
     distal = None
     if sample.distal is not None:

@@ -104,7 +104,9 @@ class Cells(eqx.Module):
         return outside, (linears, jnp.broadcast_to(dispersion, outside.shape))
 
     def log_density(self, prepared: PyTree, u: Effects | None, row_rule: Rule | None) -> ByClass:
-        return self._total(self.density.kernel(self.y[:, None], self._etas(prepared, u), prepared[1], row_rule))
+        return self._total(
+            self.density.kernel(self.y[:, None], self._etas(prepared, u), prepared[1], row_rule)
+        )
 
     def expand(self, prepared: PyTree, u: Effects, laplace: Array | bool) -> Expansion:
         """Of the density on whose mode the nodes are centred.
@@ -189,7 +191,9 @@ class Pooled(eqx.Module):
         return -expected if u is None else self.total * (sd * u[0]) - expected * jnp.exp(sd * u[0])
 
     def expand(self, prepared: PyTree, u: Effects, laplace: Array | bool) -> Expansion:
-        value, slopes, curvatures = special.expand(lambda at: self.log_density(prepared, at[0], None), (u,), [0])
+        value, slopes, curvatures = special.expand(
+            lambda at: self.log_density(prepared, at[0], None), (u,), [0]
+        )
         return Expansion(value, slopes[0][None], -curvatures[0, 0][None, None])
 
     def guess_mode(self, prepared: PyTree, earlier: Effects) -> Effects:

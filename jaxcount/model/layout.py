@@ -101,7 +101,7 @@ class Layout:
 
 
 def widen(layout: Layout, multiple: int) -> tuple[Layout, np.ndarray]:
-    """For panels with columns of zeros, so that similar formulas have one shape; and where each param goes."""
+    """For panels whose designs have a `multiple` of columns, the new ones zero; and each param's place."""
     added = np.zeros(len(layout.from_raw) + 1, int)
     whiten = dict(layout.whiten_fixed)
     for part in layout.model.row_parts:
@@ -236,6 +236,8 @@ def _whiten_random(model: Model, sample: Sample, linked: np.ndarray) -> np.ndarr
         own = model.effects_of(part)
         for group in {tuple(j for j in reversed(own) if linked[i, j]) for i in own}:
             design = sample.designs[part]
-            block, _ = _orthonormalise(design.random_factor[:, np.array(group) - own.start], len(design.random))
+            block, _ = _orthonormalise(
+                design.random_factor[:, np.array(group) - own.start], len(design.random)
+            )
             whiten[np.ix_(group, group)] = block if block.shape[1] == len(group) else np.eye(len(group))
     return whiten

@@ -68,7 +68,9 @@ class Bucket:
         """[dataset, chunk, cell, subject]: cells, which `order` sorts by person, and -1 for padding."""
         own_lengths, firsts = self.by_person(lengths), self.by_person(np.cumsum(lengths) - lengths)
         cells = np.arange(round_up(own_lengths.max(), 3))[:, None]
-        return np.append(order, -1).take(np.where(cells < own_lengths[:, :, None], firsts[:, :, None] + cells, -1))
+        return np.append(order, -1).take(
+            np.where(cells < own_lengths[:, :, None], firsts[:, :, None] + cells, -1)
+        )
 
     def shared_index(self, examples: np.ndarray, bits: int) -> np.ndarray:
         """Like `cell_index`, for a table that every chunk holds whole, along its subject axis."""
@@ -77,7 +79,7 @@ class Bucket:
 
 
 def by_cell(values: np.ndarray, index: np.ndarray, whiten: np.ndarray | None = None) -> np.ndarray:
-    """[row, ...] to [dataset, chunk, ..., cell, subject], as `values @ whiten`. Padding repeats the last row."""
+    """[row, ...] to [dataset, chunk, ..., cell, subject], times `whiten`. Padding repeats the last row."""
     taken = _take(values if len(values) else np.zeros((1, *values.shape[1:])), index)
     if whiten is None:
         return taken
@@ -89,6 +91,14 @@ def _take(values: np.ndarray, index: np.ndarray) -> np.ndarray:
     # Designs are stored by column, so this reads and writes each column in order.
     taken = np.moveaxis(values, 0, -1).take(index, axis=-1)
     return np.moveaxis(taken, (values.ndim - 1, values.ndim), (0, 1))
+
+
+def in_order_of_persons(persons: Sequence[np.ndarray], values: Sequence[np.ndarray]) -> np.ndarray:
+    """From each chunk's `persons` and `values` [..., subject] to [person, ...]."""
+    joined = np.concatenate(persons)
+    places = np.full(joined.max() + 2, -1)
+    places[joined] = np.arange(len(joined))
+    return np.moveaxis(np.concatenate(values, axis=-1).take(places[:-1][places[:-1] >= 0], axis=-1), -1, 0)
 
 
 def make_buckets(

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from formulaic.transforms import basis_spline, poly
 import pandas as pd
+from formulaic.transforms import basis_spline, poly
 
 from jaxcount.errors import InputError
 from jaxcount.options import check_whole

@@ -5,13 +5,15 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from jaxcount.estimation.accuracy import refine, search_nodes
+from jaxcount.estimation.accuracy import refine
+from jaxcount.estimation.ascent import ascend
 from jaxcount.estimation.batch import Leader, find_leaders
 from jaxcount.estimation.maximise import Solution
-from jaxcount.estimation.newton import climb, confirm
-from jaxcount.estimation.objective import Objective, dimensions
+from jaxcount.estimation.newton import confirm
+from jaxcount.estimation.objective import Objective
 from jaxcount.estimation.optima import same_solution
 from jaxcount.estimation.programs import Device
+from jaxcount.estimation.rules import dimensions, search_nodes
 from jaxcount.estimation.search import Search
 from jaxcount.estimation.starts import Starts
 from jaxcount.model.layout import Layout
@@ -52,9 +54,12 @@ class BatchFit:
     def _finish(self, objective: Objective, leaders: list[Leader]) -> Solution | None:
         layout, found = self._layout, []
         for leader in leaders:
-            point, check = objective.at(layout.free(leader.params), self._nodes), None
-            if self._search is None:
-                point = climb(objective, point, tolerance=1e-3)
+            free, check = layout.free(leader.params), None
+            point = (
+                objective.at(free, self._nodes)
+                if self._search
+                else ascend(objective, free, self._nodes, 1e-3)
+            )
             # With no integral there are no nodes to choose, and confirming takes the last Newton steps.
             if self._integrates:
                 point, check = refine(objective, point, self._settings.nodes)

@@ -8,7 +8,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from jaxcount.data.output import check_writable, write_text
+from jaxcount.data.drafts import check_writable
+from jaxcount.data.output import write_text
 from jaxcount.errors import InputError
 from jaxcount.study.conditions import Description
 from jaxcount.versions import version_of

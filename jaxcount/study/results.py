@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from jaxcount.data.output import check_writable, write_csv, write_text
+from jaxcount.data.drafts import check_writable
+from jaxcount.data.output import write_csv, write_text
 from jaxcount.errors import InputError
 from jaxcount.options import check_choice, check_whole
 from jaxcount.report.display import ShownAsSummary

@@ -9,7 +9,8 @@ from typing import Any, Protocol
 import numpy as np
 import pandas as pd
 
-from jaxcount.api.prepare import Prepared, Request, prepare_rows, shared_rows
+from jaxcount.api.prepare import Prepared, prepare_rows, shared_rows
+from jaxcount.api.request import Request
 from jaxcount.api.series import model_series
 from jaxcount.api.simulation import given_raw
 from jaxcount.data.rows import Rows

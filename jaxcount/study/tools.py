@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from jaxcount.api.enumeration import enumerate_classes
-from jaxcount.api.prepare import Formulas, Prepared
+from jaxcount.api.prepare import Prepared
+from jaxcount.api.request import Formulas
 from jaxcount.api.result import Fit
 from jaxcount.api.series import model_series
 from jaxcount.errors import InputError

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -105,17 +104,6 @@ def replicate(evidence: Evidence, effects: str, draws: int, seed: int) -> Replic
     )
 
 
-@dataclass(frozen=True)
-class _Capped:
-    family: Any
-
-    def draw(self, rng: np.random.Generator, eta: np.ndarray, dispersion: np.ndarray) -> np.ndarray:
-        return self.family.draw(rng, np.minimum(eta, _LARGEST_LOG_MEAN), dispersion)
-
-    def draw_positive(self, rng: np.random.Generator, eta: np.ndarray, dispersion: np.ndarray) -> np.ndarray:
-        return self.family.draw_positive(rng, np.minimum(eta, _LARGEST_LOG_MEAN), dispersion)
-
-
 def _outcomes(evidence: Evidence, effects: str, rng: np.random.Generator) -> Iterator[np.ndarray]:
     model, values, sample = evidence.model, evidence.values, evidence.sample
     if effects != "average":
@@ -133,11 +121,10 @@ def _outcomes(evidence: Evidence, effects: str, rng: np.random.Generator) -> Ite
         coefficients = {**values.coefficients, **dict.fromkeys(given, np.eye(model.classes))}
         values = replace(values, coefficients=coefficients)
         sample = replace(sample, designs={**sample.designs, **given})
-    if model.family.link == "log":
-        model = replace(model, family=_Capped(model.family))
+    largest = _LARGEST_LOG_MEAN if model.family.link == "log" else np.inf
     sample = replace(sample, distal=None)
     while True:
-        yield draw_sample(model, values, sample, rng)[0].y
+        yield draw_sample(model, values, sample, rng, largest)[0].y
 
 
 def _drawn_effects(evidence: Evidence, rng: np.random.Generator) -> np.ndarray:

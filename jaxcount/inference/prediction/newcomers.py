@@ -38,7 +38,7 @@ def read_rows(
 
 
 def new_sample(
-    model: Model, data: Any, missing: Sequence, counts: bool, distal: bool, real: Sequence[float] = ()
+    model: Model, data: Any, missing: Sequence, real: Sequence[float], counts: bool, distal: bool
 ) -> tuple[Sample, pd.Index]:
     """The evidence on each person, and their ids. `missing` and `real` are the fit's."""
     outcomes = ["count"] * counts + ["distal"] * distal

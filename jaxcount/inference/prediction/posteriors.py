@@ -4,7 +4,6 @@ import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from operator import itemgetter
 from typing import Any, NamedTuple
 
 import jax
@@ -13,13 +12,16 @@ import numpy as np
 import pandas as pd
 from jax import Array, lax
 
-from jaxcount.estimation.objective import chunk_cells, dimensions, make_rules
-from jaxcount.estimation.programs import Program, Resident, find_device
+from jaxcount.estimation.chunks import chunk_cells
+from jaxcount.estimation.programs import Program, Resident, find_device, run_all
+from jaxcount.estimation.rules import dimensions, make_rules
+from jaxcount.estimation.threads import worker_count
 from jaxcount.inference.estimates import Estimates
 from jaxcount.likelihood.mixture import Panel, Rules, evaluate
 from jaxcount.likelihood.panels import Packing, make_panels
 from jaxcount.likelihood.simulation import class_priors
 from jaxcount.model.layout import plain_layout
+from jaxcount.model.padding import in_order_of_persons
 from jaxcount.model.spec import Sample
 
 # By the dimension of an integral. One evaluation is cheap, so these are more than a fit usually needs.
@@ -146,13 +148,15 @@ def _by_person(
     model, layout, device = estimates.model, plain_layout(estimates.slots), find_device(None)
     *sizes, row_effect = dimensions(model)
     rules = make_rules(model, (*(_NODES[size] for size in sizes), _ROW_NODES if row_effect else 1))
-    packed, results = make_panels(layout, [sample], Packing(max(chunk_cells(device) // model.classes, 1))), []
+    packed = make_panels(layout, [sample], Packing(chunk_cells(device, model.classes), bits=3))
+    persons, calls = [], []
     for panel, bucket in zip(packed.panels, packed.buckets, strict=True):
-        chosen = replace(panel, blocks=panel.blocks[blocks])
-        for index, persons in enumerate(bucket.persons[0]):
-            chunk = Resident(jax.tree.map(itemgetter((0, index)), chosen), device)
-            arguments = (estimates.raw @ layout.from_raw.T, rules, *shared, *(one[persons].T for one in own))
-            results.append(Program(function, chunk, *arguments)(chunk, *arguments))
-    persons = np.concatenate([bucket.persons.ravel() for bucket in packed.buckets])
-    places = np.argsort(persons, kind="stable")[-sample.size :]
-    return jax.tree.map(lambda *chunks: np.concatenate(chunks, axis=-1).T[places], *results)
+        chosen, indices = replace(panel, blocks=panel.blocks[blocks]), np.ndindex(bucket.persons.shape[:2])
+        for chunk, members in zip(
+            Resident.each(chosen, list(indices), device), bucket.persons[0], strict=True
+        ):
+            arguments = (estimates.raw @ layout.from_raw.T, rules, *shared, *(one[members].T for one in own))
+            persons.append(members)
+            calls.append((Program(function, chunk, *arguments), chunk, arguments))
+    results = run_all(calls, worker_count(device))
+    return jax.tree.map(lambda *chunks: np.moveaxis(in_order_of_persons(persons, chunks), 0, -1).T, *results)

@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import NamedTuple, Protocol
 
 import numpy as np
-from scipy.linalg import block_diag
+import scipy
 from scipy.special import digamma, expit, gammaln, log_softmax, polygamma
 
 from jaxcount.inference.estimates import FLAT
@@ -175,7 +175,7 @@ class Regression:
         return Expansion(
             np.sum([part.logs for part in parts], axis=0),
             np.concatenate([part.scores for part in parts], axis=2),
-            lambda weights: block_diag(*(part.hessian(weights) for part in parts)),
+            lambda weights: scipy.linalg.block_diag(*(part.hessian(weights) for part in parts)),
         )
 
     def weigh(self, logs: np.ndarray, evidence: np.ndarray) -> tuple[float, np.ndarray]:

@@ -1,0 +1,97 @@
+"""`load`: a saved fit, with or without its data."""
+
+import os
+from dataclasses import replace
+from typing import Any
+
+import pandas as pd
+
+from jaxcount.api.arguments import SEARCH, request_of
+from jaxcount.api.fitted import Fitted
+from jaxcount.api.prepare import Prepared, prepare_rows
+from jaxcount.api.result import Fit
+from jaxcount.data.rows import select_rows
+from jaxcount.errors import InputError
+from jaxcount.estimation.accuracy import NodeCheck
+from jaxcount.estimation.maximise import Plan, Solution
+from jaxcount.estimation.newton import Summit
+from jaxcount.estimation.objective import Objective
+from jaxcount.estimation.programs import find_device
+from jaxcount.estimation.rules import Nodes
+from jaxcount.inference.privacy import anonymous
+from jaxcount.inference.record import Record
+from jaxcount.inference.saving.documents import read_document, reading
+from jaxcount.inference.saving.records import record_from_json
+from jaxcount.model.latent import latent_design
+from jaxcount.model.layout import make_layout
+from jaxcount.model.spec import Model
+
+_COLUMN_ROLES = ("complete", "numeric", "optional")
+# Above the differences between machines, and below the change from one altered count.
+_SAME_LOGLIK = 1e-5
+
+
+def load(path: str | os.PathLike[str], data: Any = None) -> Fit:
+    """Read a fit that `Fit.save` wrote. Loading never runs code from the file.
+
+    Parameters
+    ----------
+    data
+        The data that were fitted, in any row order. With them the fit regains what it knew of persons:
+        posteriors, random effects and diagnostics. Nothing is fitted again, and other data are refused.
+    """
+    saved = read_document(path)
+    with reading(path):
+        arguments = saved["arguments"]
+        fit = Fit(**record_from_json(saved), _arguments=arguments)
+        request = request_of(fit, arguments)
+        complete, numeric, optional = (list(arguments["columns"][role]) for role in _COLUMN_ROLES)
+        plan = Plan(**{name: arguments[name] for name in SEARCH}, seed=fit.seed)
+        nodes, check = _quadrature(fit.estimates.model, fit.quadrature)
+    if data is None:
+        return fit
+    rows = select_rows(
+        data, complete, numeric=numeric, subject=request.subject, missing=request.missing, optional=optional
+    )
+    prepared = _recode(prepare_rows(request, rows), fit.estimates.model)
+    solution = _evaluate(fit, prepared, nodes, check)
+    in_full = {anonymous(note): note for note in rows.notes}
+    notes = tuple(in_full.get(note, note) for note in fit.notes)
+    return replace(fit, notes=notes, _fitted=Fitted(prepared, solution, plan))
+
+
+def _quadrature(model: Model, table: pd.DataFrame) -> tuple[Nodes, NodeCheck | None]:
+    integrals = [*(" and ".join(block) for block in model.blocks), "row"]
+    rules = table.set_index("integral").reindex(integrals)
+    nodes, against = (tuple(map(int, rules[name].fillna(1))) for name in ("nodes", "checked_against"))
+    checked = table["checked_against"].notna().any()
+    return nodes, NodeCheck(against, tuple(rules["change"].fillna(0))) if checked else None
+
+
+def _recode(prepared: Prepared, model: Model) -> Prepared:
+    """With the saved codings, since another file type may order a factor's levels differently."""
+    frame = prepared.rows.frame
+    persons = frame.iloc[prepared.rows.first_rows]
+    designs = {
+        name: part.design(frame if name in model.row_parts else persons) for name, part in model.parts.items()
+    }
+    sample = replace(prepared.sample, designs=designs)
+    if model.distal_on_effects:
+        sample = replace(sample, latent=latent_design(sample, frame, model.parts["count"].fixed_names))
+    return replace(prepared, model=model, sample=sample)
+
+
+def _evaluate(record: Record, prepared: Prepared, nodes: Nodes, check: NodeCheck | None) -> Solution:
+    other = "These are not the data that were fitted: {}. Load without data, or fit these anew."
+    sample, frequencies = prepared.sample, prepared.frequencies
+    persons, rows = int(frequencies.sum()), int(frequencies[sample.person].sum())
+    if (persons, rows) != (record.n_subjects, record.n_obs):
+        sizes = f"they have {rows:,} usable rows of {persons:,} persons"
+        raise InputError(other.format(f"{sizes}, not {record.n_obs:,} of {record.n_subjects:,}"))
+    layout = make_layout(prepared.model, sample)
+    objective = Objective(layout, sample, find_device(None))
+    point = objective.at(layout.free(record.estimates.raw @ layout.from_raw.T), nodes)
+    if not abs(point.loglik - record.loglik) <= _SAME_LOGLIK + 10 * point.rounding:
+        raise InputError(other.format(f"their log-likelihood is {point.loglik:.5f}, not {record.loglik:.5f}"))
+    summit = Summit(point, objective.curvature(point.free, nodes), record.converged)
+    return Solution(objective, summit, check, record.starts, record.optima)

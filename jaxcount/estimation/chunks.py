@@ -1,0 +1,142 @@
+"""One data set on a device, in chunks of persons, with the programs that evaluate them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from jax import Array
+
+from jaxcount.estimation.programs import Device, Effort, Program, Resident, run_all, single_use
+from jaxcount.estimation.rules import Nodes, dimensions, make_rules, uniform_nodes
+from jaxcount.estimation.threads import worker_count
+from jaxcount.likelihood.mixture import Evaluation, Modes, Panel, Rules, evaluate, evaluate_twice
+from jaxcount.likelihood.panels import Packing, make_panels
+from jaxcount.model.layout import Layout, widen
+from jaxcount.model.padding import in_order_of_persons
+from jaxcount.model.spec import Model, Sample
+
+# On a CPU a chunk's arrays should stay in the cache; on a GPU they should fill the card.
+_CHUNK_CELLS = {"cpu": 8192}
+_GPU_CHUNK_CELLS = 1 << 20
+# Without random effects a cell takes so little time that calls would outweigh it.
+_PLAIN_CHUNK_FACTOR = 4
+_ROWS_WORTH_SPLITTING, _ROW_NODES_WORTH_THREADS = 2000, 8000
+_FEW_ROWS, _COLUMN_MULTIPLE = 10_000, 4
+# In rows x parameters x nodes.
+_SMALL_HESSIAN, _LARGE_HESSIAN = 3e6, 1e8
+
+
+def chunk_cells(device: Device, classes: int = 1) -> int:
+    return max(_CHUNK_CELLS.get(device.platform, _GPU_CHUNK_CELLS) // classes, 1)
+
+
+def first_order(panel: Panel, params: Array, rules: Rules, start: Modes) -> Evaluation:
+    return evaluate(params, panel, rules, start)._replace(prior=None, moments=None)
+
+
+def second_order(panel: Panel, params: Array, rules: Rules, modes: Modes) -> Evaluation:
+    return evaluate_twice(params, panel, rules, modes)._replace(
+        loglik=None, gradient=None, modes=None, spreads=None
+    )
+
+
+@dataclass
+class Chunk:
+    data: Resident
+    # With -1 for padding, whose weight is zero.
+    persons: np.ndarray
+    weights: np.ndarray
+    first_order: Program
+    second_order: Program
+    # Where the last evaluation found them. The next one's are close by.
+    modes: Modes
+    # By parameters and nodes: the modes at the last parameters, which a Hessian takes as they are.
+    found: dict[tuple[bytes, Nodes], Modes] = field(default_factory=dict)
+
+
+class Widened(NamedTuple):
+    """The programs' params are `origin + basis @ free`."""
+
+    origin: np.ndarray
+    basis: np.ndarray
+
+
+@dataclass(frozen=True)
+class Chunks:
+    model: Model
+    each: list[Chunk]
+    params: Widened
+    # For each person, the part of the log-likelihood that the programs leave out.
+    constants: np.ndarray
+    rows: int
+    workers: int
+
+    def some(self, count: int) -> "Chunks":
+        """Spread over the data, whose persons are in order of length."""
+        return replace(self, each=[self.each[int((i + 0.5) / count * len(self.each))] for i in range(count)])
+
+    def evaluate(self, free: np.ndarray, nodes: Nodes) -> list[Evaluation]:
+        results = self._run(free, nodes, [(chunk.first_order, chunk.modes) for chunk in self.each])
+        for chunk, result in zip(self.each, results, strict=True):
+            chunk.found = {key: modes for key, modes in chunk.found.items() if key[0] == free.tobytes()}
+            chunk.found[free.tobytes(), nodes] = result.modes
+            # Where a posterior can have two peaks, the one found must not depend on earlier calls.
+            if self.model.zero_part != "inflation":
+                chunk.modes = result.modes
+        return results
+
+    def evaluate_twice(self, free: np.ndarray, nodes: Nodes) -> list[Evaluation]:
+        key = (free.tobytes(), nodes)
+        if any(key not in chunk.found for chunk in self.each):
+            self.evaluate(free, nodes)
+        return self._run(free, nodes, [(chunk.second_order, chunk.found[key]) for chunk in self.each])
+
+    def by_person(self, results: list, pick: Callable[[Any], np.ndarray]) -> np.ndarray:
+        """[person, ...], from what `pick` takes of each chunk's result."""
+        return in_order_of_persons([chunk.persons for chunk in self.each], list(map(pick, results)))
+
+    def _run(self, free: np.ndarray, nodes: Nodes, jobs: list[tuple[Program, Modes]]) -> list[Evaluation]:
+        shared = (self.params.origin + self.params.basis @ free, make_rules(self.model, nodes))
+        calls = [
+            (program, chunk.data, (*shared, modes))
+            for chunk, (program, modes) in zip(self.each, jobs, strict=True)
+        ]
+        grid = max(map(pow, nodes, dimensions(self.model)))
+        return run_all(calls, self.workers if self.rows * grid >= _ROW_NODES_WORTH_THREADS else 1)
+
+
+def make_chunks(layout: Layout, sample: Sample, device: Device, reduce: bool) -> Chunks:
+    """Compiling begins at once."""
+    model, rows = layout.model, len(sample.y)
+    # Such a fit takes far less time than compiling, so its programs should serve the next formula too.
+    brief = model.classes == 1 and rows <= _FEW_ROWS
+    wide, places = widen(layout, _COLUMN_MULTIPLE if brief else 1)
+    origin = np.zeros((model.classes, places[-1] + 1))
+    basis = np.zeros((*origin.shape, layout.n_free))
+    origin[:, places], basis[:, places] = layout.origin, layout.basis
+
+    workers, factor = worker_count(device), 1 if any(dimensions(model)) else _PLAIN_CHUNK_FACTOR
+    least = min(workers, 2) if rows >= _ROWS_WORTH_SPLITTING * factor**2 else 1
+    packing = Packing(chunk_cells(device, model.classes) * factor, least, 3, reduce, tables=not brief)
+    packed, efforts, chunks = make_panels(wide, [sample], packing), _efforts(layout, rows), []
+    for panel, bucket in zip(packed.panels, packed.buckets, strict=True):
+        _, count, subjects = panel.weight.shape
+        data = Resident.each(panel, [(0, index) for index in range(count)], device)
+        modes: Any = tuple(np.zeros((block.dimension, model.classes, subjects)) for block in panel.blocks)
+        example = (origin, make_rules(model, uniform_nodes(model, 1)), modes)
+        first = Program(first_order, data[0], *example, effort=efforts[0])
+        second = Program(second_order, data[0], *example, effort=efforts[1])
+        pieces = zip(data, bucket.persons[0], panel.weight[0], strict=True)
+        chunks += [Chunk(*piece, first, second, modes) for piece in pieces]
+    return Chunks(model, chunks, Widened(origin, basis), packed.constants[0], rows, workers)
+
+
+def _efforts(layout: Layout, rows: int) -> tuple[Effort, Effort]:
+    """For the first and the second order, of which a fit needs only a few."""
+    *persons, row = dimensions(layout.model)
+    work = rows * layout.n_free * 7 ** (max(persons) + row)
+    # The loop over a row's nodes gains most from optimising.
+    if work > _LARGE_HESSIAN or (row and not single_use.is_set()):
+        return "most", "most"
+    return "usual", "least" if single_use.is_set() and work < _SMALL_HESSIAN else "usual"

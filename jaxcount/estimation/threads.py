@@ -1,0 +1,48 @@
+"""Who gets the processor's cores."""
+
+import os
+import threading
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from typing import Any
+
+from threadpoolctl import ThreadpoolController
+
+_lock, _limit, _holders = threading.Lock(), ExitStack(), 0
+
+
+def worker_count(device: Any) -> int:
+    """How many programs to run at once. XLA does not spread our small arrays over a CPU's cores."""
+    if device.platform != "cpu":
+        return 1
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@cache
+def threads(purpose: str, count: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(count, thread_name_prefix=f"jaxcount-{purpose}")
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """After each product, BLAS's threads spin for a while on the cores that our programs need.
+
+    The limit is the whole process's, so the last of several threads to leave lifts it.
+    """
+    global _holders
+    with _lock:
+        if not _holders:
+            _limit.enter_context(_libraries().limit(limits=1, user_api="blas"))
+        _holders += 1
+    try:
+        yield
+    finally:
+        with _lock:
+            _holders -= 1
+            if not _holders:
+                _limit.close()
+
+
+_libraries = cache(ThreadpoolController)
