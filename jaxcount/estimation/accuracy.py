@@ -70,7 +70,7 @@ def _add_nodes(objective: Objective, point: Point, most: int) -> tuple[Point, No
         """One integral's error hardly depends on the others' rules, and their costs would multiply."""
         return at((*cheapest[:index], count, *cheapest[index + 1 :])).logliks
 
-    for index in np.flatnonzero(sizes):
+    for index in np.flatnonzero(sizes).tolist():
         ladder = [count for count in _LADDER if count <= most and count ** sizes[index] <= MAX_GRID]
         current = point.nodes[index]
         for count in [count for count in ladder if count > current] or ladder[-2:-1]:

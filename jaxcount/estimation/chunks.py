@@ -37,7 +37,7 @@ def first_order(panel: Panel, params: Array, rules: Rules, start: Modes) -> Eval
 
 def second_order(panel: Panel, params: Array, rules: Rules, modes: Modes) -> Evaluation:
     return evaluate_twice(params, panel, rules, modes)._replace(
-        loglik=None, gradient=None, modes=None, spreads=None
+        loglik=None, gradient=None, modes=(), spreads=None
     )
 
 

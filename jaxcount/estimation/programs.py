@@ -86,7 +86,10 @@ class Resident:
     def each(tree: PyTree, indices: Sequence, device: Device) -> list["Resident"]:
         """`tree` at each of `indices` into its leading axes."""
         leaves, structure = jax.tree.flatten(tree)
-        return [Resident(structure.unflatten([leaf[index] for leaf in leaves]), device) for index in indices]
+        return [
+            Resident(jax.tree.unflatten(structure, [leaf[index] for leaf in leaves]), device)
+            for index in indices
+        ]
 
 
 class Program:
@@ -115,7 +118,7 @@ class Program:
 
 
 def run_all(calls: Sequence[tuple[Program, Resident, tuple]], workers: int = 1) -> list[PyTree]:
-    """Each worker queues its whole share first, since waking for each small call takes as long as the call."""
+    """Each worker queues its whole share first: waking for each small call takes as long as the call."""
 
     def run(share: Sequence[tuple[Program, Resident, tuple]]) -> list[PyTree]:
         with settings():

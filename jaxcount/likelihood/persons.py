@@ -68,7 +68,9 @@ class Block(eqx.Module):
             found = Integral(self.terms[0].log_density(prepared[0], None, row_rule), start)
         elif self.seeks_modes(rule):
             if search:
-                start = self._find_modes(*lax.stop_gradient((prepared, loadings)), laplace, start)
+                start = self._find_modes(
+                    lax.stop_gradient(prepared), lax.stop_gradient(loadings), laplace, start
+                )
             mode = modes.track_mode(_expand, prepared, data, start)
             # Quadrature nodes never spread wider than the prior; Laplace needs the curvature as it is.
             floor = jnp.where(laplace, matrices.SMALLEST_PIVOT, 1 - 1e-9)
@@ -94,7 +96,7 @@ class Block(eqx.Module):
         # Spread over persons once, so that the gradient is summed over them once.
         return jnp.broadcast_to(jnp.dot(placement, entries.T)[..., None], (self.dimension, *shape))
 
-    def _find_modes(self, prepared: tuple, loadings: Array, laplace: Array, start: Effects) -> Effects:
+    def _find_modes(self, prepared: tuple, loadings: Any, laplace: Array, start: Effects) -> Effects:
         return modes.find_mode(
             partial(_expand, prepared, (self.terms, laplace)),
             self.terms[0].guess_mode(prepared[0], jnp.where(jnp.isfinite(start), start, 0)),
