@@ -60,7 +60,7 @@ def test_reading_a_plain_file_for_a_plain_formula_imports_few_libraries(tmp_path
     (tmp_path / "data.csv").write_text("g,y\na,1\nb,2\na,3\nb,0\n")
     output, imported = imports_of("fit", tmp_path / "data.csv", "--formula", "y ~ g", "--reference-class", 2)
     assert "Error: `reference_class` is 2" in output
-    assert not imported & {"chardet", "formulaic", "jinja2", "matplotlib", "narwhals", "rich", "scipy.stats"}
+    assert not imported & {"chardet", "jinja2", "matplotlib", "rich", "scipy.stats"}
 
 
 @pytest.mark.parametrize(

@@ -19,8 +19,8 @@ from jaxcount.model.spec import Model, Sample
 # On a CPU a chunk's arrays should stay in the cache; on a GPU they should fill the card.
 _CHUNK_CELLS = {"cpu": 8192}
 _GPU_CHUNK_CELLS = 1 << 20
-# Without random effects a cell takes so little time that calls would outweigh it.
-_PLAIN_CHUNK_FACTOR = 4
+# By the number of effects: with few, a cell takes so little time that calls would outweigh it.
+_CHUNK_FACTORS = {0: 4, 1: 3, 2: 1.5}
 _ROWS_WORTH_SPLITTING, _ROW_NODES_WORTH_THREADS = 2000, 8000
 _FEW_ROWS, _COLUMN_MULTIPLE = 10_000, 4
 # In rows x parameters x nodes.
@@ -116,9 +116,10 @@ def make_chunks(layout: Layout, sample: Sample, device: Device, reduce: bool) ->
     basis = np.zeros((*origin.shape, layout.n_free))
     origin[:, places], basis[:, places] = layout.origin, layout.basis
 
-    workers, factor = worker_count(device), 1 if any(dimensions(model)) else _PLAIN_CHUNK_FACTOR
-    least = min(workers, 2) if rows >= _ROWS_WORTH_SPLITTING * factor**2 else 1
-    packing = Packing(chunk_cells(device, model.classes) * factor, least, 3, reduce, tables=not brief)
+    workers, integrals = worker_count(device), sum(dimensions(model))
+    cells = int(chunk_cells(device, model.classes) * _CHUNK_FACTORS.get(integrals, 1))
+    least = min(workers, 2) if integrals and rows >= _ROWS_WORTH_SPLITTING else 1
+    packing = Packing(cells, least, 3, reduce, tables=not brief)
     packed, efforts, chunks = make_panels(wide, [sample], packing), _efforts(layout, rows), []
     for panel, bucket in zip(packed.panels, packed.buckets, strict=True):
         _, count, subjects = panel.weight.shape

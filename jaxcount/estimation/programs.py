@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from typing import Any, Literal
 
 import jax
+import jaxlib
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import PyTree
@@ -20,11 +21,13 @@ from jaxcount.estimation.threads import threads
 Device = Any
 Effort = Literal["most", "usual", "least"]
 
+# jaxlib 0.10 drops optimisation barriers before it fuses, and cannot hoist a small loop that holds one.
+_KEEP_BARRIERS = ",cse_barrier_expander,small-while-loop-hoisting" * jaxlib.__version__.startswith("0.10.")
 _CPU_OPTIONS: dict[str, Any] = {
     # With these fusions, jaxlib 0.10.2 returns wrong sums for some large arrays (jax issue 39103).
     "xla_cpu_experimental_ynn_fusion_type": "",
     # We run a program on each core ourselves; splitting its small loops too only adds waiting.
-    "xla_disable_hlo_passes": "cpu-parallel-task-assigner,cse_barrier_expander",
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner" + _KEEP_BARRIERS,
 }
 # Against "most": jaxlib's older emitters, where it still has them, compile in 60% of the time and run up to
 # 40% longer. Unoptimised code compiles in a third of that, and runs four times as long.

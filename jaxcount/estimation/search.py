@@ -20,7 +20,7 @@ MAX_ITERATIONS = 500
 # On the gain that a start's next step promises. Optima count as the same within 0.01.
 TOLERANCE = 1e-5
 # Values in the likelihood's widest array: within the cache of a CPU core, or 1 GB on a GPU.
-_WORKING_VALUES = {"cpu": 1 << 17}
+_WORKING_VALUES = {"cpu": 220_000}
 _GPU_WORKING_VALUES = 1 << 27
 
 

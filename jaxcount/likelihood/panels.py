@@ -213,6 +213,12 @@ class _Packer:
     def _pooled(self, rows: _Rows, entries: Distinct | None) -> _Reduced:
         design, size = rows.designs[rows.owner], self.sample.size
         lengths = np.ones(size, int) if entries else np.bincount(rows.person, minlength=size)
+        from_offset, exposure = np.zeros(size), None
+        if design.offset.any():
+            from_offset, exposure = (
+                np.bincount(rows.person, rows.y * design.offset, size),
+                np.exp(design.offset),
+            )
 
         def pack(bucket: Bucket) -> Pooled:
             if entries:
@@ -220,10 +226,10 @@ class _Packer:
             else:
                 index = bucket.cell_index(lengths, np.argsort(rows.person, kind="stable"))
 
-            def spread(values: np.ndarray) -> np.ndarray:
+            def spread(values: np.ndarray | None) -> np.ndarray:
                 if entries:
                     return self._tally(rows, entries, bucket, index, values)
-                return by_cell(values, index) * (index >= 0)
+                return _masked(values, index)
 
             fixed, counts = by_cell(design.fixed, index, self.layout.whiten_fixed[rows.owner]), spread(rows.y)
             return Pooled(
@@ -231,9 +237,9 @@ class _Packer:
                 moments=fixed[:, :, :, 0] @ counts
                 if entries
                 else np.einsum("ijpcs,ijcs->ijps", fixed, counts),
-                from_offset=bucket.by_person(np.bincount(rows.person, rows.y * design.offset, size)),
+                from_offset=bucket.by_person(from_offset),
                 fixed=fixed,
-                exposure=spread(np.exp(design.offset) if design.offset.any() else design.offset + 1),
+                exposure=spread(exposure),
                 coefficients=self.layout.coefficients[rows.owner],
                 tabulated=entries is not None,
             )
@@ -251,10 +257,9 @@ class _Packer:
         return bucket.by_person(sums.reshape(width, size).T)
 
     def _fill(self, rows: _Rows, index: np.ndarray, y: np.ndarray, weight: np.ndarray | None) -> Cells:
-        present = (index >= 0).astype(float)
         return Cells(
-            y=by_cell(y, index) * present,
-            weight=present if weight is None else by_cell(weight, index) * present,
+            y=_masked(y, index),
+            weight=_masked(weight, index),
             predictors=tuple(self._predictor(rows, part, index) for part in rows.designs),
             density=rows.density,
             dispersion=self.layout.dispersions.get(rows.owner),
@@ -278,6 +283,11 @@ class _Packer:
         return LatentPredictor(
             predictor, by_cell(means, index), layout.coefficients["latent"], layout.coefficients["count"]
         )
+
+
+def _masked(values: np.ndarray | None, index: np.ndarray) -> np.ndarray:
+    """With zeros for padding. None stands for ones."""
+    return (index >= 0).astype(float) if values is None else by_cell(values, index) * (index >= 0)
 
 
 def _often_repeat(keys: Sequence[np.ndarray], order: np.ndarray) -> bool:

@@ -42,8 +42,11 @@ def _exp_jvp(primals: Arrays, tangents: Arrays) -> tuple[Array, Array]:
 
 @jax.custom_jvp
 def log(x: Array) -> Array:
-    """Of a number from 1e-308 to 1e307. XLA's own logarithm is a scalar call on a CPU, three times slower."""
-    return _log_shifted(x, 0)
+    """The logarithm of a normal positive number. XLA's own is a scalar call on a CPU, three times slower."""
+    exponent, power = _nearest_power_of_two(x)
+    # The bits of x over those of the power, since their difference or sum could leave the normal range.
+    significand = lax.bitcast_convert_type(_bits(x) - _bits(power) + _ONE_BITS, np.float64)
+    return _log_from_ratio(exponent, (significand - 1) / (significand + 1)) + 0 * x
 
 
 @log.defjvp
@@ -51,16 +54,28 @@ def _log_jvp(primals: Arrays, tangents: Arrays) -> tuple[Array, Array]:
     return log(*primals), (1 / primals[0]) * tangents[0]
 
 
-def _log_shifted(x: Array, shift: int) -> Array:
-    """log(shift + x), from the nearest power of two and a series that never forms the rounded sum."""
-    bits = lax.bitcast_convert_type(x + shift, np.int64)
-    biased = lax.shift_right_logical(bits + _ROUND_EXPONENT, np.int64(52))
+def _log1p(x: Array) -> Array:
+    """Like `log`, for 1 + x, whose rounded sum only chooses the power of two."""
+    exponent, power = _nearest_power_of_two(1 + x)
+    return _log_from_ratio(exponent, (x - (power - 1)) / (x + (power + 1)))
+
+
+def _bits(x: Array) -> Array:
+    return lax.bitcast_convert_type(x, np.int64)
+
+
+def _nearest_power_of_two(x: Array) -> tuple[Array, Array]:
+    biased = lax.shift_right_logical(_bits(x) + _ROUND_EXPONENT, np.int64(52))
     power = lax.bitcast_convert_type(lax.shift_left(biased, np.int64(52)), np.float64)
-    ratio = (x - (power - shift)) / (x + (power + shift))
+    return biased.astype(np.int32).astype(np.float64) - 1023, power
+
+
+def _log_from_ratio(exponent: Array, ratio: Array) -> Array:
+    """log(2**exponent (1 + ratio) / (1 - ratio)), for a ratio within 0.18 of zero."""
     square, series = ratio * ratio, jnp.asarray(2 / 19)
     for degree in range(17, 0, -2):
         series = series * square + 2 / degree
-    return (biased.astype(np.int32).astype(np.float64) - 1023) * math.log(2) + ratio * series
+    return exponent * math.log(2) + ratio * series
 
 
 @jax.custom_jvp
@@ -77,7 +92,7 @@ def _sigmoid_jvp(primals: Arrays, tangents: Arrays) -> tuple[Array, Array]:
 
 @jax.custom_jvp
 def softplus(x: Array) -> Array:
-    return _log_shifted(exp(x), 1) + lax.max(x - _LARGEST_EXPONENT, 0.0)
+    return _log1p(exp(x)) + lax.max(x - _LARGEST_EXPONENT, 0.0)
 
 
 @softplus.defjvp
@@ -136,7 +151,7 @@ def log_rising_ratio(y: Array, log_size: Array) -> Array:
     size, shifts = _size_and_shifts(y, log_size)
     low = size + _SHIFT
     stirling = sum(c * ((low + y) ** -k - low**-k) for k, c in _STIRLING)
-    shifted = (low + y - 0.5) * _log_shifted(y / low, 1) + y * (_log_shifted(_SHIFT / size, 1) - 1) + stirling
+    shifted = (low + y - 0.5) * _log1p(y / low) + y * (_log1p(_SHIFT / size) - 1) + stirling
     return stored(shifted - log(jnp.prod(1 + y / (size + shifts), axis=0)))
 
 
@@ -153,7 +168,7 @@ def _power_sum(power: int, y: Array, log_size: Array) -> Array:
     near = jnp.sum((size / (size + shifts)) ** power - (size / (size + y + shifts)) ** power, axis=0)
     low, high = 1 / (size + _SHIFT), 1 / (size + _SHIFT + y)
     if power == 1:
-        integral = size * _log_shifted(y * low, 1)
+        integral = size * _log1p(y * low)
     else:
         # The difference of powers is factored, since both are near 1 / size.
         factors = [(size * low) ** (i + 1) * (size * high) ** (power - 1 - i) for i in range(power - 1)]

@@ -55,7 +55,7 @@ class Predictor(eqx.Module):
     effects: range = eqx.field(static=True)
 
     def prepare(self, params: Params, loadings: Any) -> Linear:
-        fixed_part = _fixed_part(params, self.coefficients, self.fixed)
+        fixed_part = _fixed_part(params, self.coefficients, self.fixed).swapaxes(0, 1)
         if self.offset is not None:
             fixed_part = fixed_part + self.offset[:, None]
         return Linear(fixed_part, loadings[self.effects.start : self.effects.stop] if self.effects else None)
@@ -75,15 +75,17 @@ class LatentPredictor(eqx.Module):
 
     def prepare(self, params: Params, loadings: Any) -> Linear:
         slopes = params[:, self.slopes.start : self.slopes.stop].T[:, :, None]
-        means = [_fixed_part(params, self.count_coefficients, design) for design in self.latent_design]
+        means = [_fixed_part(params, self.count_coefficients, design)[:, 0] for design in self.latent_design]
         fixed_part = self.observed.prepare(params, None).fixed + sum(map(jnp.multiply, slopes, means))
         return Linear(fixed_part, transposed_times(loadings[: len(slopes)], slopes)[None])
 
 
-def _fixed_part(params: Params, own: range, design: Float[Array, "column cell subject"]) -> ByCell:
+def _fixed_part(
+    params: Params, own: range, design: Float[Array, "column cell subject"]
+) -> Float[Array, "klass cell subject"]:
     # As a plain matrix product, so that its gradient needs no transposed copy of the design.
     flat = params[:, own.start : own.stop] @ design.reshape(len(design), design.shape[1] * design.shape[2])
-    return flat.reshape(len(params), *design.shape[1:]).swapaxes(0, 1)
+    return flat.reshape(len(params), *design.shape[1:])
 
 
 class Cells(eqx.Module):
@@ -180,9 +182,7 @@ class Pooled(eqx.Module):
     def prepare(self, params: Params, loadings: Any) -> tuple[ByClass, PyTree]:
         # Not capped: a random intercept could cancel a cap, and leave a likelihood that is too high.
         means = jnp.exp(_fixed_part(params, self.coefficients, self.fixed))
-        expected = (
-            means[0] @ self.exposure if self.tabulated else jnp.sum(means * self.exposure[:, None], axis=0)
-        )
+        expected = means[:, 0] @ self.exposure if self.tabulated else jnp.sum(means * self.exposure, axis=1)
         linear = params[:, self.coefficients.start : self.coefficients.stop] @ self.moments
         return linear + self.from_offset, (expected, None if loadings is None else loadings[0, 0])
 
