@@ -114,10 +114,7 @@ class Objective:
 
         if layout.model.classes == 1:
             return Curvature(information, lambda: class_scores()[0], moments)
-        design = np.ones((self.sample.size, 1))
-        if "membership" in self.sample.designs:
-            design = self.sample.designs["membership"].fixed @ layout.whiten_fixed["membership"]
-        logit_scores = design @ membership_basis
+        logit_scores = layout.membership_design(self.sample) @ membership_basis
         prior = gather(lambda one: np.broadcast_to(one.prior, one.posterior.shape))
         scores, lost = _moments(class_scores() + logit_scores, gather(attrgetter("posterior")), weights)
         expected, of_prior = _moments(logit_scores, prior, weights)

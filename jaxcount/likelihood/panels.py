@@ -83,9 +83,7 @@ def make_panels(layout: Layout, samples: Sequence[Sample], packing: Packing) -> 
     lengths = np.max([term.lengths for block in reduced for term in block], axis=0)
     buckets = make_buckets(lengths, sizes, packing.chunk_cells, packing.least_chunks, packing.bits)
     has_covariates = "membership" in sample.designs
-    membership = np.ones((sample.size, 1))
-    if has_covariates:
-        membership = sample.designs["membership"].fixed @ layout.whiten_fixed["membership"]
+    membership = layout.membership_design(sample)
     nonzero = np.bincount(sample.person, sample.y != 0, sample.size) > 0 if model.never_users else None
 
     def block(index: int, bucket: Bucket) -> Block:
@@ -108,7 +106,7 @@ def make_panels(layout: Layout, samples: Sequence[Sample], packing: Packing) -> 
         )
         for bucket in buckets
     ]
-    widest = max(bucket.persons.shape[2] * int(bucket.by_person(lengths).max()) for bucket in buckets)
+    widest = max(bucket.persons.shape[2] * int(lengths[bucket.persons[:, 0, 0]].max()) for bucket in buckets)
     return Panels(tuple(panels), tuple(buckets), tuple(np.split(constants, np.cumsum(sizes)[:-1])), widest)
 
 
@@ -182,7 +180,10 @@ class _Packer:
 
         design = rows.designs[rows.owner]
         if alone and rows.density == Poisson() and len(self.effects) <= 1 and (design.random == 1).all():
-            return self._pooled(rows, entries(list(design.fixed.T), largest_table))
+            table = entries(list(design.fixed.T), largest_table)
+            if table or self.effects or count > self.sample.size:
+                return self._pooled(rows, table)
+            return self._cells(rows)
         columns = [column for design in rows.designs.values() for column in design.columns]
         if not self.effects and (table := entries([*columns, rows.y], min(largest_table, count / 2))):
             return self._table(rows, table)

@@ -87,6 +87,11 @@ class Layout:
             bounds[position] = self.model.family_of(owner).least_coordinate
         return bounds
 
+    def membership_design(self, sample: Sample) -> np.ndarray:
+        """[person, coefficient]"""
+        design = sample.designs.get("membership")
+        return design.fixed @ self.whiten_fixed["membership"] if design else np.ones((sample.size, 1))
+
     def params(self, free: np.ndarray) -> np.ndarray:
         return self.origin + np.tensordot(free, self.basis, (-1, -1))
 

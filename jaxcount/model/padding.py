@@ -127,7 +127,7 @@ def make_buckets(
 def _bucket_edges(widths: np.ndarray) -> list[int]:
     """Greedy cuts of persons in falling order of width."""
     edges = [0, len(widths)]
-    while len(edges) <= _MAX_BUCKETS:
+    while len(edges) <= _MAX_BUCKETS and widths[0] > widths[-1]:
         spans = list(pairwise(edges))
         cells = sum((stop - start) * widths[start] for start, stop in spans)
         saved = np.concatenate([(widths[a] - widths[a:b]) * np.arange(b - a, 0, -1) for a, b in spans])
