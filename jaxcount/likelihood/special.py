@@ -2,6 +2,7 @@
 
 The Hessian of a Laplace approximation takes four derivatives of a density. Each rule here gives a
 derivative as a polynomial in functions of this file, so every order is stable and compiles small.
+The functions are jitted so that each is traced once, and not again under every transformation.
 """
 
 import math
@@ -29,6 +30,7 @@ _ROUND_EXPONENT = _ONE_BITS - np.sqrt(0.5).view(np.int64)
 
 
 @jax.custom_jvp
+@jax.jit
 def exp(x: Array) -> Array:
     """The exponential, kept finite."""
     return lax.exp(lax.min(x, _LARGEST_EXPONENT))
@@ -41,6 +43,7 @@ def _exp_jvp(primals: Arrays, tangents: Arrays) -> tuple[Array, Array]:
 
 
 @jax.custom_jvp
+@jax.jit
 def log(x: Array) -> Array:
     """The logarithm of a normal positive number. XLA's own is a scalar call on a CPU, three times slower."""
     exponent, power = _nearest_power_of_two(x)
@@ -79,6 +82,7 @@ def _log_from_ratio(exponent: Array, ratio: Array) -> Array:
 
 
 @jax.custom_jvp
+@jax.jit
 def sigmoid(x: Array) -> Array:
     odds = exp(x)
     return odds / (1 + odds)
@@ -91,6 +95,7 @@ def _sigmoid_jvp(primals: Arrays, tangents: Arrays) -> tuple[Array, Array]:
 
 
 @jax.custom_jvp
+@jax.jit
 def softplus(x: Array) -> Array:
     return _log1p(exp(x)) + lax.max(x - _LARGEST_EXPONENT, 0.0)
 
@@ -101,6 +106,7 @@ def _softplus_jvp(primals: Arrays, tangents: Arrays) -> tuple[Array, Array]:
 
 
 @jax.custom_jvp
+@jax.jit
 def log_add_exp(a: Array, b: Array) -> Array:
     return lax.max(a, b) + softplus(-lax.abs(a - b))
 
@@ -121,6 +127,7 @@ def _chance_of_nonzero(rate: Array) -> Array:
 
 
 @jax.custom_jvp
+@jax.jit
 def log_nonzero(rate: Array, log_rate: Array) -> Array:
     """log(1 - exp(-rate)). Derivatives flow through `log_rate`, in which they are bounded."""
     return log(_chance_of_nonzero(rate))
@@ -132,6 +139,7 @@ def _log_nonzero_jvp(primals: Arrays, tangents: Arrays) -> tuple[Array, Array]:
 
 
 @jax.custom_jvp
+@jax.jit
 def share_above_one(rate: Array, log_rate: Array) -> Array:
     """P(y > 1 | y > 0) for a Poisson count; the series keeps its digits at small rates."""
     series = rate * (1 / 2 - rate * (1 / 12 - rate * rate / 720))
@@ -146,6 +154,7 @@ def _share_above_one_jvp(primals: Arrays, tangents: Arrays) -> tuple[Array, Arra
 
 
 @jax.custom_jvp
+@jax.jit
 def log_rising_ratio(y: Array, log_size: Array) -> Array:
     """log(Gamma(y + size) / (Gamma(size) size**y)), exact to rounding as the size grows without bound."""
     size, shifts = _size_and_shifts(y, log_size)
@@ -162,6 +171,7 @@ def _log_rising_ratio_jvp(primals: Arrays, tangents: Arrays) -> tuple[Array, Arr
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
+@partial(jax.jit, static_argnums=0)
 def _power_sum(power: int, y: Array, log_size: Array) -> Array:
     """The sum over j < y of (size / (size + j))**power: a scaled difference of polygamma functions."""
     size, shifts = _size_and_shifts(y, log_size)
