@@ -13,13 +13,15 @@ from jaxcount.estimation.programs import Device, Program, Resident, mesh_around
 from jaxcount.estimation.rules import Nodes, make_rules
 from jaxcount.estimation.threads import threads, worker_count
 from jaxcount.likelihood.panels import Packing, Panels, make_panels
+from jaxcount.likelihood.persons import Block
+from jaxcount.likelihood.terms import Pooled, Table, Term
 from jaxcount.model.layout import Layout
 from jaxcount.model.spec import Sample
 
 MAX_ITERATIONS = 500
 # On the gain that a start's next step promises. Optima count as the same within 0.01.
 TOLERANCE = 1e-5
-# Values in the likelihood's widest array: within the cache of a CPU core, or 1 GB on a GPU.
+# Within the cache of a CPU core, or 1 GB on a GPU.
 _WORKING_VALUES = {"cpu": 220_000}
 _GPU_WORKING_VALUES = 1 << 27
 
@@ -126,11 +128,25 @@ class Search:
         return Controls(rules, np.int32(max_iterations), np.float64(tolerance))
 
 
+def _working_values(block: Block) -> int:
+    """Roughly, for one class of one start in one chunk."""
+
+    def of(term: Term) -> int:
+        if isinstance(term, Table):
+            return term.counts.shape[-1] + of(term.entries)
+        if isinstance(term, Pooled):
+            cells = 0 if term.tabulated else term.exposure[0, 0].size
+            return 2 * cells + (1 + 2 * block.dimension) * term.total.shape[-1]
+        return (4 + 2 * block.dimension + 4 * (term.dispersion is not None)) * term.y[0, 0].size
+
+    return sum(map(of, block.terms))
+
+
 def _lane_count(layout: Layout, packed: Panels, device: Device) -> int:
     budget = _WORKING_VALUES.get(device.platform, _GPU_WORKING_VALUES)
     classes, size = layout.origin.shape
-    arrays = 1 + 2 * len(layout.model.effects)
+    widest = max(sum(map(_working_values, panel.blocks)) for panel in packed.panels)
     # Among several data sets, each lane holds a copy of its own.
     copied = sum(leaf[0].size for leaf in jax.tree.leaves(packed.panels)) * (len(packed.constants) > 1)
-    fitting = budget // (packed.widest * classes * arrays + (classes * size) ** 2 + copied // 4)
+    fitting = budget // (widest * classes + (classes * size) ** 2 + copied // 4)
     return 1 << int(np.log2(np.clip(fitting, 1, 32 if device.platform == "cpu" else 4096)))

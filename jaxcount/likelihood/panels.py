@@ -43,8 +43,6 @@ class Panels:
     buckets: tuple[Bucket, ...]
     # For each data set, the part of each person's log-likelihood that no parameter changes.
     constants: tuple[np.ndarray, ...]
-    # Cells in the largest chunk.
-    widest: int
 
 
 class _Rows(NamedTuple):
@@ -106,8 +104,7 @@ def make_panels(layout: Layout, samples: Sequence[Sample], packing: Packing) -> 
         )
         for bucket in buckets
     ]
-    widest = max(bucket.persons.shape[2] * int(lengths[bucket.persons[:, 0, 0]].max()) for bucket in buckets)
-    return Panels(tuple(panels), tuple(buckets), tuple(np.split(constants, np.cumsum(sizes)[:-1])), widest)
+    return Panels(tuple(panels), tuple(buckets), tuple(np.split(constants, np.cumsum(sizes)[:-1])))
 
 
 def _concatenate(samples: Sequence[Sample]) -> Sample:

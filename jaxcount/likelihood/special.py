@@ -216,7 +216,10 @@ def poisson_normal_mode(y: Array, log_mean: Array, variance: Array) -> Array:
 
 
 def stored(values: Array) -> Array:
-    """The same values, written to memory. Fused into a sum over cells, their loop would not vectorise."""
+    """The same values, written to memory; and so are their derivatives.
+
+    XLA would otherwise fuse them into a sum, where they do not vectorise, or repeat them for every cell.
+    """
     return lax.optimization_barrier(values)
 
 

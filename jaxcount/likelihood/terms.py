@@ -145,7 +145,7 @@ class Cells(eqx.Module):
         return tuple(linear.at(predictor.random, u) for predictor, linear in pairs)
 
     def _total(self, values: Array) -> ByClass:
-        return stored(self.weight[:, None] * values).sum(axis=0)
+        return stored(stored(self.weight[:, None] * values).sum(axis=0))
 
 
 class Table(eqx.Module):
@@ -182,7 +182,10 @@ class Pooled(eqx.Module):
     def prepare(self, params: Params, loadings: Any) -> tuple[ByClass, PyTree]:
         # Not capped: a random intercept could cancel a cap, and leave a likelihood that is too high.
         means = jnp.exp(_fixed_part(params, self.coefficients, self.fixed))
-        expected = means[:, 0] @ self.exposure if self.tabulated else jnp.sum(means * self.exposure, axis=1)
+        if self.tabulated:
+            expected = means[:, 0] @ self.exposure
+        else:
+            expected = stored(jnp.sum(means * self.exposure, axis=1))
         linear = params[:, self.coefficients.start : self.coefficients.stop] @ self.moments
         return linear + self.from_offset, (expected, None if loadings is None else loadings[0, 0])
 
