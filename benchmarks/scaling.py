@@ -11,7 +11,6 @@ from benchmarks.cases import Case
 from benchmarks.printing import (
     duration,
     figure,
-    loglik,
     parser_with_names,
     print_header,
     print_machine,
@@ -81,7 +80,7 @@ def print_pair(name: str) -> None:
         f"`{name}`",
         " to ".join(f"{one.result.n_obs:,}" for one in both),
         " to ".join(str(one.result.nodes) for one in both),
-        " to ".join(loglik(one.result) for one in both),
+        " to ".join(f"{one.result.starts['iterations'].sum():,}" for one in both),
         *(duration(one.seconds, one.compiled) for one in both),
         f"{figure(ratio)}x",
         verdict(f"{limit}x", ratio <= limit),
@@ -118,6 +117,7 @@ def print_reuse(kind: str, model: Model) -> None:
         "3 to 7 rows, not 4 to 6": first._replace(source=data._replace(lengths=(3, 4, 5, 6, 7))),
         "Another covariate in place of one": first.but(formula=formula.replace("+x", "+z")),
         "One term more": first.but(formula=formula.replace("+x", "+x+z")),
+        "Two terms more": first.but(formula=formula.replace("+x", "+x+z+x:z")),
     }
     for change, one in changes.items():
         seconds, _, compiled = timing.once(partial(one.run, one.read()))
@@ -138,7 +138,7 @@ def main() -> None:
         print_reuse("Mixed", MIXED)
         print_reuse("Mixture", MIXTURE._replace(terms="time+x"))
     if chosen := [name for name in PAIRS if name in names]:
-        print_header("Job", "Rows", "Nodes", "Log-likelihood", "Base, warm", "Other, warm", "Ratio", "Limit")
+        print_header("Job", "Rows", "Nodes", "Iterations", "Base, warm", "Other, warm", "Ratio", "Limit")
     for name in chosen:
         print_pair(name)
 

@@ -162,3 +162,10 @@ def test_refusals():
         fit.class_probabilities(rows.assign(age=rows.time))
     with pytest.raises(jc.InputError, match="not in `history`"):
         fit.forecast(rows.head(1).assign(y=np.nan), rows)
+
+
+def test_a_count_that_the_fit_declared_real_is_real_in_new_data():
+    frame = data("three_classes")
+    frame.loc[0, "y"] = 999
+    fit = jc.fit("y ~ time", frame, subject="id", classes=3, starts=20, real=[999])
+    np.testing.assert_allclose(fit.class_probabilities(frame), fit.posterior, atol=1e-8)

@@ -12,11 +12,12 @@ import pandas as pd
 import pytest
 from catalogue import arguments, data, fitted
 from numpy.testing import assert_allclose
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import jaxcount as jc
 from jaxcount.api.prepare import prepare
 from jaxcount.api.request import Request
-from jaxcount.estimation import chunks, programs, search
+from jaxcount.estimation import chunks, programs, search, threads
 from jaxcount.estimation.rules import search_nodes
 from jaxcount.likelihood.quadrature import gauss_hermite, log_node_sum
 from jaxcount.model.layout import make_layout
@@ -139,6 +140,32 @@ def test_new_outcomes_and_node_counts_compile_nothing(monkeypatch):
     monkeypatch.setattr(programs, "_compile", lambda *_: pytest.fail("compiled again"))
     for seed, nodes in enumerate([1, 9, "auto"]):
         assert jc.fit(data=data("intercept", seed), nodes=nodes, **arguments("intercept")).converged
+
+
+def test_similar_formulas_and_data_compile_nothing(monkeypatch):
+    fitted("intercept")
+    monkeypatch.setattr(programs, "_compile", lambda *_: pytest.fail("compiled again"))
+    frame = data("intercept")
+    for terms in ("time", "time + age", "time * male"):
+        assert jc.fit(f"y ~ {terms} + (1 | id)", frame[frame["id"] > 5]).converged
+
+
+def test_blas_gets_its_threads_back():
+    def counts():
+        return [library["num_threads"] for library in threadpool_info() if library["user_api"] == "blas"]
+
+    with threadpool_limits(2, "blas"):
+        before = counts()
+        first, second = threads.one_blas_thread(), threads.one_blas_thread()
+        # As two fits in two threads do, the first leaves while the second is at work.
+        for holder in (first, second):
+            holder.__enter__()
+        first.__exit__(None, None, None)
+        assert 1 in counts()
+        second.__exit__(None, None, None)
+        with pytest.raises(jc.InputError):
+            jc.fit("y ~ absent", data("intercept"))
+        assert counts() == before
 
 
 @pytest.mark.parametrize(
