@@ -7,18 +7,29 @@ from pathlib import Path
 import jaxcount
 
 PACKAGE = Path(jaxcount.__file__).parent
-LAYERS = ["errors", "options", "data", "model", "likelihood", "estimation", "inference", "enumeration"]
+LAYERS = [
+    "errors",
+    "options",
+    "versions",
+    "data",
+    "model",
+    "likelihood",
+    "estimation",
+    "inference",
+    "enumeration",
+]
 LAYERS += ["report", "api", "study", "cli"]
 
 
 def imports():
-    """Each module's imports from the package, those inside functions included."""
+    """Each module's imports from the package, also inside functions, but not for annotations alone."""
     paths = {
         ".".join(path.relative_to(PACKAGE).with_suffix("").parts): path for path in PACKAGE.rglob("*.py")
     }
     found = {}
     for name in paths.keys() - {"__init__", "__main__"}:
-        nodes = [node for node in ast.walk(ast.parse(paths[name].read_text("utf-8")))]
+        body = ast.parse(paths[name].read_text("utf-8")).body
+        nodes = [node for top in body if "if TYPE_CHECKING" not in ast.unparse(top) for node in ast.walk(top)]
         froms = [node for node in nodes if isinstance(node, ast.ImportFrom) and node.module]
         targets = {node.module for node in froms}
         targets |= {f"{node.module}.{alias.name}" for node in froms for alias in node.names}

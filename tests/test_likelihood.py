@@ -17,7 +17,8 @@ from jaxcount.estimation.objective import Objective
 from jaxcount.estimation.programs import Program, Resident, find_device
 from jaxcount.estimation.rules import make_rules, uniform_nodes
 from jaxcount.likelihood.mixture import evaluate
-from jaxcount.likelihood.panels import Packing, make_panels
+from jaxcount.likelihood.panels import make_panels
+from jaxcount.likelihood.reductions import Packing
 from jaxcount.model.layout import make_layout
 
 DISPERSIONS = {

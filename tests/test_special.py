@@ -12,6 +12,7 @@ from scipy.special import wrightomega
 
 from jaxcount.estimation.programs import Program, Resident, find_device
 from jaxcount.likelihood import special
+from jaxcount.likelihood.derivatives import elementwise
 from jaxcount.likelihood.families import FAMILIES
 
 ORDERS = 5
@@ -144,7 +145,7 @@ def test_elementwise_keeps_mixed_derivatives():
         return total(point), jax.grad(total)(point), jax.hessian(total)(point)
 
     def both(data, point):
-        return [expansion(function, data, point) for function in (special.elementwise(plain), plain)]
+        return [expansion(function, data, point) for function in (elementwise(plain), plain)]
 
     for found, expected in zip(*run(both, [1, 2, 3], [0.3, -0.4, 0.9, 0.7]), strict=True):
         assert_allclose(found, expected, atol=1e-13)

@@ -20,9 +20,8 @@ def ascend(objective: Objective, free: np.ndarray, nodes: Nodes, tolerance: floa
     information = thin.curvature(free, nodes).information
     # They may lack something that the others have, such as a rare level.
     informative = np.isfinite(information).all() and (np.linalg.eigvalsh(information) > 1).all()
-    return climb(
-        objective, objective.at(free, nodes), information / share if informative else None, tolerance
-    )
+    guide = information / share if informative else None
+    return climb(objective, objective.at(free, nodes), guide, tolerance)
 
 
 def _scale_variances(objective: Objective, point: Point) -> Point:

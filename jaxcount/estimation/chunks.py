@@ -11,7 +11,8 @@ from jaxcount.estimation.programs import Device, Effort, Program, Resident, run_
 from jaxcount.estimation.rules import Nodes, dimensions, make_rules, uniform_nodes
 from jaxcount.estimation.threads import worker_count
 from jaxcount.likelihood.mixture import Evaluation, Modes, Panel, Rules, evaluate, evaluate_twice
-from jaxcount.likelihood.panels import Packing, make_panels
+from jaxcount.likelihood.panels import make_panels
+from jaxcount.likelihood.reductions import Packing
 from jaxcount.model.layout import Layout, widen
 from jaxcount.model.padding import in_order_of_persons
 from jaxcount.model.spec import Model, Sample

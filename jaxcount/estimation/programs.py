@@ -30,7 +30,7 @@ _CPU_OPTIONS: dict[str, Any] = {
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner" + _KEEP_BARRIERS,
 }
 # Against "most": jaxlib's older emitters, where it still has them, compile in 60% of the time and run up to
-# 40% longer. Unoptimised code compiles in a third of that, and runs four times as long.
+# twice as long. Unoptimised code compiles in a third of that, and runs four times as long.
 _EFFORTS: dict[Effort, dict[str, Any]] = {
     "most": {},
     "usual": {"xla_cpu_use_fusion_emitters": False},

@@ -12,8 +12,9 @@ from jaxcount.estimation.em import Controls, Lane, Problem, Status, advance, adv
 from jaxcount.estimation.programs import Device, Program, Resident, mesh_around
 from jaxcount.estimation.rules import Nodes, make_rules
 from jaxcount.estimation.threads import threads, worker_count
-from jaxcount.likelihood.panels import Packing, Panels, make_panels
+from jaxcount.likelihood.panels import Panels, make_panels
 from jaxcount.likelihood.persons import Block
+from jaxcount.likelihood.reductions import Packing
 from jaxcount.likelihood.terms import Pooled, Table, Term
 from jaxcount.model.layout import Layout
 from jaxcount.model.spec import Sample

@@ -15,6 +15,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxcount.likelihood import special
+from jaxcount.likelihood.derivatives import elementwise, stored
 from jaxcount.likelihood.quadrature import Rule, log_node_sum
 
 Etas = tuple[Array, ...]
@@ -110,7 +111,7 @@ class RowEffect(_Wrapper):
     """A Poisson or truncated Poisson count with its own normal effect, whose SD is the dispersion."""
 
     def kernel(self, y: Array, etas: Etas, dispersion: Array, row_rule: Rule | None) -> Array:
-        return special.elementwise(self._integrate)((y, row_rule), etas[0], dispersion)
+        return elementwise(self._integrate)((y, row_rule), etas[0], dispersion)
 
     def guide(self, y: Array, etas: Etas, dispersion: Array, laplace: Array | bool) -> Array:
         """Laplace's approximation to the row's integral.
@@ -160,7 +161,7 @@ def _row_mode(inner: Density, y: Array, eta: Array, variance: Array) -> Array:
 
     if isinstance(inner, Truncated):
         return lax.fori_loop(0, 4, newton, special.poisson_normal_mode(jnp.maximum(y - 1, 0), eta, variance))
-    return special.stored(newton(y, special.stored(special.poisson_normal_mode(y, eta, variance))))
+    return stored(newton(y, stored(special.poisson_normal_mode(y, eta, variance))))
 
 
 @_row_mode.defjvp

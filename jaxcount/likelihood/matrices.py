@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float
 
-from jaxcount.likelihood.special import stored
+from jaxcount.likelihood.derivatives import stored
 
 Vector = Float[Array, "effect *batch"]
 Matrix = Float[Array, "effect effect *batch"]

@@ -13,8 +13,8 @@ from jaxtyping import Float
 
 from jaxcount.likelihood import special
 from jaxcount.likelihood.persons import Block
+from jaxcount.likelihood.predictors import ByClass, Effects, Params
 from jaxcount.likelihood.quadrature import Rule
-from jaxcount.likelihood.terms import ByClass, Effects, Params
 
 Modes = tuple[Effects, ...]
 

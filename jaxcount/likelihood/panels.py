@@ -1,38 +1,22 @@
-"""From coded data sets to the padded panels that the likelihood reads, in the cheapest exact form."""
+"""From coded data sets to the padded panels that the likelihood reads."""
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 
 from jaxcount.likelihood.densities import Density, Inflated
-from jaxcount.likelihood.families import Bernoulli, Poisson
+from jaxcount.likelihood.families import Bernoulli
 from jaxcount.likelihood.mixture import Panel
 from jaxcount.likelihood.persons import Block
-from jaxcount.likelihood.terms import Cells, LatentPredictor, Pooled, Predictor, Table, Term
+from jaxcount.likelihood.reductions import Packer, Packing, Rows
 from jaxcount.model.design import Design
 from jaxcount.model.layout import Layout
-from jaxcount.model.padding import Bucket, Distinct, by_cell, distinct_rows, few_distinct_rows, make_buckets
+from jaxcount.model.padding import Bucket, make_buckets
 from jaxcount.model.spec import Sample
 
-# A table costs one multiply-add for each entry and person; a cell costs about this many, or
-# that many with a dispersion.
-_ENTRIES_PER_CELL, _ENTRIES_PER_COSTLY_CELL = 24, 200
-_LARGEST_TABLE = 20_000_000
-_RUNS, _RUN, _LEAST_MERGED = 4, 200, 0.05
 _LOG_ZERO = -1e100
-
-
-class Packing(NamedTuple):
-    chunk_cells: int
-    least_chunks: int = 1
-    # Significant bits in a chunk's number of persons.
-    bits: int = 4
-    reduce: bool = True
-    # A table's size depends on the values of the predictors, and so does its program.
-    tables: bool = True
 
 
 @dataclass(frozen=True)
@@ -43,23 +27,6 @@ class Panels:
     buckets: tuple[Bucket, ...]
     # For each data set, the part of each person's log-likelihood that no parameter changes.
     constants: tuple[np.ndarray, ...]
-
-
-class _Rows(NamedTuple):
-    """The rows of one term, through all data sets."""
-
-    density: Density
-    owner: str
-    y: np.ndarray
-    person: np.ndarray
-    designs: dict[str, Design]
-
-
-class _Reduced(NamedTuple):
-    """How many cells each person needs, and how to fill a bucket with them."""
-
-    lengths: np.ndarray
-    pack: Callable[[Bucket], Term]
 
 
 def make_panels(layout: Layout, samples: Sequence[Sample], packing: Packing) -> Panels:
@@ -74,7 +41,7 @@ def make_panels(layout: Layout, samples: Sequence[Sample], packing: Packing) -> 
         effects = model.effects_of(*parts)
         stops = [max(model.effects_of(*rows.designs).stop - effects.start, 0) for rows in terms]
         reaches.append(tuple(itertools.accumulate(stops, max)))
-        packer = _Packer(layout, sample, effects, packing)
+        packer = Packer(layout, sample, effects, packing)
         reduced.append([packer.choose(rows, alone=len(terms) == 1) for rows in terms])
 
     sizes = [one.size for one in samples]
@@ -132,15 +99,15 @@ def _concatenate(samples: Sequence[Sample]) -> Sample:
     return Sample(designs=designs, **{name: join(shifted, name) for name in names})
 
 
-def _term_rows(layout: Layout, sample: Sample, parts: tuple[str, ...]) -> list[_Rows]:
+def _term_rows(layout: Layout, sample: Sample, parts: tuple[str, ...]) -> list[Rows]:
     model, scales = layout.model, layout.slots.scales
 
-    def rows(density: Density, y: np.ndarray, kept: np.ndarray | slice, *used: str) -> _Rows:
+    def rows(density: Density, y: np.ndarray, kept: np.ndarray | slice, *used: str) -> Rows:
         person = np.arange(sample.size) if used[0] == "distal" else sample.person
         scale = scales.get(used[0], 1.0)
         own = {part: sample.designs[part].take(kept) for part in used}
         designs = {part: replace(design, offset=design.offset / scale) for part, design in own.items()}
-        return _Rows(density, used[0], y[kept] / scale, person[kept], designs)
+        return Rows(density, used[0], y[kept] / scale, person[kept], designs)
 
     terms, every = [], slice(None)
     if "inflation" in parts:
@@ -154,144 +121,3 @@ def _term_rows(layout: Layout, sample: Sample, parts: tuple[str, ...]) -> list[_
     if "nonzero" in parts:
         terms.append(rows(Bernoulli(), sample.y > 0, every, "nonzero"))
     return terms
-
-
-@dataclass(frozen=True)
-class _Packer:
-    """Chooses and builds the form of each term of one block."""
-
-    layout: Layout
-    sample: Sample
-    effects: range
-    packing: Packing
-
-    def choose(self, rows: _Rows, alone: bool) -> _Reduced:
-        count = len(rows.y)
-        if not self.packing.reduce or (rows.owner == "distal" and self.effects):
-            return self._cells(rows)
-        each = _ENTRIES_PER_CELL if rows.density.linear_in_y else _ENTRIES_PER_COSTLY_CELL
-        largest_table = min(each * count, max(_LARGEST_TABLE, _ENTRIES_PER_CELL * count)) / self.sample.size
-
-        def entries(columns: Sequence[np.ndarray], most: float) -> Distinct | None:
-            return few_distinct_rows(columns, count, most) if self.packing.tables else None
-
-        design = rows.designs[rows.owner]
-        if alone and rows.density == Poisson() and len(self.effects) <= 1 and (design.random == 1).all():
-            table = entries(list(design.fixed.T), largest_table)
-            if table or self.effects or count > self.sample.size:
-                return self._pooled(rows, table)
-            return self._cells(rows)
-        columns = [column for design in rows.designs.values() for column in design.columns]
-        if not self.effects and (table := entries([*columns, rows.y], min(largest_table, count / 2))):
-            return self._table(rows, table)
-        return self._cells(rows, [rows.person, *columns, *[rows.y] * (not rows.density.linear_in_y)])
-
-    def _cells(self, rows: _Rows, keys: Sequence[np.ndarray] = ()) -> _Reduced:
-        """Rows that agree in all `keys` become one cell, if that saves enough to be worth looking for."""
-        order, y, weight = np.argsort(rows.person, kind="stable"), rows.y, None
-        if keys and _often_repeat(keys, order):
-            merged = distinct_rows(keys, len(order))
-            weight = np.bincount(merged.codes).astype(float)[merged.codes]
-            y = np.bincount(merged.codes, rows.y)[merged.codes] / weight
-            order = merged.examples[np.argsort(rows.person[merged.examples], kind="stable")]
-        lengths = np.bincount(rows.person[order], minlength=self.sample.size)
-        return _Reduced(
-            lengths, lambda bucket: self._fill(rows, bucket.cell_index(lengths, order), y, weight)
-        )
-
-    def _table(self, rows: _Rows, entries: Distinct) -> _Reduced:
-        def pack(bucket: Bucket) -> Table:
-            index = bucket.shared_index(entries.examples, bits=2)
-            return Table(
-                self._fill(rows, index, rows.y, None), self._tally(rows, entries, bucket, index, None)
-            )
-
-        return _Reduced(np.ones(self.sample.size, int), pack)
-
-    def _pooled(self, rows: _Rows, entries: Distinct | None) -> _Reduced:
-        design, size = rows.designs[rows.owner], self.sample.size
-        lengths = np.ones(size, int) if entries else np.bincount(rows.person, minlength=size)
-        from_offset, exposure = np.zeros(size), None
-        if design.offset.any():
-            from_offset, exposure = (
-                np.bincount(rows.person, rows.y * design.offset, size),
-                np.exp(design.offset),
-            )
-
-        def pack(bucket: Bucket) -> Pooled:
-            if entries:
-                index = bucket.shared_index(entries.examples, bits=3)
-            else:
-                index = bucket.cell_index(lengths, np.argsort(rows.person, kind="stable"))
-
-            def spread(values: np.ndarray | None) -> np.ndarray:
-                if entries:
-                    return self._tally(rows, entries, bucket, index, values)
-                return _masked(values, index)
-
-            fixed, counts = by_cell(design.fixed, index, self.layout.whiten_fixed[rows.owner]), spread(rows.y)
-            return Pooled(
-                total=counts.sum(axis=2),
-                moments=fixed[:, :, :, 0] @ counts
-                if entries
-                else np.einsum("ijpcs,ijcs->ijps", fixed, counts),
-                from_offset=bucket.by_person(from_offset),
-                fixed=fixed,
-                exposure=spread(exposure),
-                coefficients=self.layout.coefficients[rows.owner],
-                tabulated=entries is not None,
-            )
-
-        return _Reduced(lengths, pack)
-
-    def _tally(
-        self, rows: _Rows, entries: Distinct, bucket: Bucket, index: np.ndarray, weights: np.ndarray | None
-    ) -> np.ndarray:
-        """[dataset, chunk, entry, subject]"""
-        size, width = self.sample.size, index.shape[-1]
-        sums = np.bincount(entries.codes * size + rows.person, weights, width * size).astype(
-            float, copy=False
-        )
-        return bucket.by_person(sums.reshape(width, size).T)
-
-    def _fill(self, rows: _Rows, index: np.ndarray, y: np.ndarray, weight: np.ndarray | None) -> Cells:
-        return Cells(
-            y=_masked(y, index),
-            weight=_masked(weight, index),
-            predictors=tuple(self._predictor(rows, part, index) for part in rows.designs),
-            density=rows.density,
-            dispersion=self.layout.dispersions.get(rows.owner),
-        )
-
-    def _predictor(self, rows: _Rows, part: str, index: np.ndarray) -> Predictor | LatentPredictor:
-        layout, design = self.layout, rows.designs[part]
-        own = layout.model.effects_of(part)
-        predictor = Predictor(
-            fixed=by_cell(design.fixed, index, layout.whiten_fixed[part]),
-            offset=by_cell(design.offset, index) if design.offset.any() else None,
-            random=by_cell(design.random, index, layout.whiten_random[np.ix_(own, own)]),
-            coefficients=layout.coefficients[part],
-            effects=range(own.start - self.effects.start, own.stop - self.effects.start) if own else own,
-        )
-        if part != "distal" or self.sample.latent is None:
-            return predictor
-        own = layout.model.effects_of("count")
-        latent = self.sample.latent[rows.person] @ layout.whiten_fixed["count"]
-        means = np.linalg.inv(layout.whiten_random[np.ix_(own, own)]) @ latent
-        return LatentPredictor(
-            predictor, by_cell(means, index), layout.coefficients["latent"], layout.coefficients["count"]
-        )
-
-
-def _masked(values: np.ndarray | None, index: np.ndarray) -> np.ndarray:
-    """With zeros for padding. None stands for ones."""
-    return (index >= 0).astype(float) if values is None else by_cell(values, index) * (index >= 0)
-
-
-def _often_repeat(keys: Sequence[np.ndarray], order: np.ndarray) -> bool:
-    """Judged on a few runs of rows, in the `order` of their persons."""
-    runs = [run[:_RUN] for run in np.array_split(order, _RUNS)] if len(order) > _RUNS * _RUN else [order]
-    rows = np.concatenate(runs)
-    return len(distinct_rows([key[rows] for key in keys], len(rows)).examples) < (1 - _LEAST_MERGED) * len(
-        rows
-    )

@@ -11,8 +11,9 @@ from jax import Array, lax
 from jaxtyping import Float, PyTree
 
 from jaxcount.likelihood import matrices, modes, special
+from jaxcount.likelihood.predictors import ByClass, Effects, Params
 from jaxcount.likelihood.quadrature import Rule, log_node_sum
-from jaxcount.likelihood.terms import ByClass, Effects, Params, Pooled
+from jaxcount.likelihood.terms import Pooled
 
 Moments = tuple[Effects, Float[Array, "effect effect klass subject"]]
 

@@ -9,7 +9,7 @@ log-likelihood, and what `log_density` needs at each quadrature node.
 
 from functools import reduce
 from operator import add
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -18,74 +18,15 @@ from jaxtyping import Float, PyTree
 
 from jaxcount.likelihood import special
 from jaxcount.likelihood.densities import Density, RowEffect
+from jaxcount.likelihood.derivatives import expand, stored
 from jaxcount.likelihood.families import Poisson
-from jaxcount.likelihood.matrices import product, times, transposed_product, transposed_times
+from jaxcount.likelihood.matrices import product, transposed_product, transposed_times
 from jaxcount.likelihood.modes import Expansion
+from jaxcount.likelihood.predictors import ByClass, Effects, Params, times_design
 from jaxcount.likelihood.quadrature import Rule
-from jaxcount.likelihood.special import stored
-
-Params = Float[Array, "klass parameter"]
-Effects = Float[Array, "effect klass subject"]
-ByClass = Float[Array, "klass subject"]
-ByCell = Float[Array, "cell klass subject"]
 
 # Keeps the second derivative of a logarithm finite.
 _LEAST_EXPECTED = 1e-100
-
-
-class Linear(NamedTuple):
-    """A linear predictor at given parameters. `loadings` turn standardised effects into its own."""
-
-    fixed: ByCell
-    loadings: Float[Array, "own effect klass subject"] | None
-
-    def at(self, random: Array, u: Effects | None) -> ByCell:
-        if self.loadings is None or u is None:
-            return self.fixed
-        return self.fixed + stored(jnp.sum(random[:, :, None] * times(self.loadings, u)[:, None], axis=0))
-
-
-class Predictor(eqx.Module):
-    """The data of a linear predictor. The ranges say which parameters and which random effects it takes."""
-
-    fixed: Float[Any, "column cell subject"]
-    offset: Float[Any, "cell subject"] | None
-    random: Float[Any, "own cell subject"]
-    coefficients: range = eqx.field(static=True)
-    effects: range = eqx.field(static=True)
-
-    def prepare(self, params: Params, loadings: Any) -> Linear:
-        fixed_part = _fixed_part(params, self.coefficients, self.fixed).swapaxes(0, 1)
-        if self.offset is not None:
-            fixed_part = fixed_part + self.offset[:, None]
-        return Linear(fixed_part, loadings[self.effects.start : self.effects.stop] if self.effects else None)
-
-
-class LatentPredictor(eqx.Module):
-    """Adds slopes on the latent intercept and slopes, fixed parts included (Shiyko et al., Equation 4)."""
-
-    observed: Predictor
-    latent_design: Float[Any, "effect column cell subject"]
-    slopes: range = eqx.field(static=True)
-    count_coefficients: range = eqx.field(static=True)
-
-    @property
-    def random(self) -> Array:
-        return jnp.ones((1, *self.observed.fixed.shape[1:]))
-
-    def prepare(self, params: Params, loadings: Any) -> Linear:
-        slopes = params[:, self.slopes.start : self.slopes.stop].T[:, :, None]
-        means = [_fixed_part(params, self.count_coefficients, design)[:, 0] for design in self.latent_design]
-        fixed_part = self.observed.prepare(params, None).fixed + sum(map(jnp.multiply, slopes, means))
-        return Linear(fixed_part, transposed_times(loadings[: len(slopes)], slopes)[None])
-
-
-def _fixed_part(
-    params: Params, own: range, design: Float[Array, "column cell subject"]
-) -> Float[Array, "klass cell subject"]:
-    # As a plain matrix product, so that its gradient needs no transposed copy of the design.
-    flat = params[:, own.start : own.stop] @ design.reshape(len(design), design.shape[1] * design.shape[2])
-    return flat.reshape(len(params), *design.shape[1:])
 
 
 class Cells(eqx.Module):
@@ -121,7 +62,7 @@ class Cells(eqx.Module):
             # Nodes spread like the prior cover both peaks, and never jump from one to the other.
             weight = weight * (laplace | jnp.any(self.y > 0, axis=0))
         moving = [index for index, linear in enumerate(linears) if linear.loadings is not None]
-        value, slopes, curvatures = special.expand(
+        value, slopes, curvatures = expand(
             lambda etas: self.density.guide(self.y[:, None], etas, dispersion, laplace),
             self._etas(prepared, u),
             moving,
@@ -181,7 +122,7 @@ class Pooled(eqx.Module):
 
     def prepare(self, params: Params, loadings: Any) -> tuple[ByClass, PyTree]:
         # Not capped: a random intercept could cancel a cap, and leave a likelihood that is too high.
-        means = jnp.exp(_fixed_part(params, self.coefficients, self.fixed))
+        means = jnp.exp(times_design(params, self.coefficients, self.fixed))
         if self.tabulated:
             expected = means[:, 0] @ self.exposure
         else:
@@ -194,9 +135,7 @@ class Pooled(eqx.Module):
         return -expected if u is None else self.total * (sd * u[0]) - expected * jnp.exp(sd * u[0])
 
     def expand(self, prepared: PyTree, u: Effects, laplace: Array | bool) -> Expansion:
-        value, slopes, curvatures = special.expand(
-            lambda at: self.log_density(prepared, at[0], None), (u,), [0]
-        )
+        value, slopes, curvatures = expand(lambda at: self.log_density(prepared, at[0], None), (u,), [0])
         return Expansion(value, slopes[0][None], -curvatures[0, 0][None, None])
 
     def guess_mode(self, prepared: PyTree, earlier: Effects) -> Effects:

@@ -18,7 +18,8 @@ from jaxcount.estimation.rules import dimensions, make_rules
 from jaxcount.estimation.threads import worker_count
 from jaxcount.inference.estimates import Estimates
 from jaxcount.likelihood.mixture import Panel, Rules, evaluate
-from jaxcount.likelihood.panels import Packing, make_panels
+from jaxcount.likelihood.panels import make_panels
+from jaxcount.likelihood.reductions import Packing
 from jaxcount.likelihood.simulation import class_priors
 from jaxcount.model.layout import plain_layout
 from jaxcount.model.padding import in_order_of_persons

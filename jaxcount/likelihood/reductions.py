@@ -1,0 +1,179 @@
+"""The cheapest exact form of each term, and its arrays."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxcount.likelihood.densities import Density
+from jaxcount.likelihood.families import Poisson
+from jaxcount.likelihood.predictors import LatentPredictor, Predictor
+from jaxcount.likelihood.terms import Cells, Pooled, Table, Term
+from jaxcount.model.design import Design
+from jaxcount.model.layout import Layout
+from jaxcount.model.padding import Bucket, Distinct, by_cell, distinct_rows, few_distinct_rows
+from jaxcount.model.spec import Sample
+
+# A table costs one multiply-add for each entry and person; a cell costs about this many, or
+# that many with a dispersion.
+_ENTRIES_PER_CELL, _ENTRIES_PER_COSTLY_CELL = 24, 200
+_LARGEST_TABLE = 20_000_000
+# Rows are merged if a few runs of them would shrink by this share.
+_RUNS, _RUN, _LEAST_MERGED = 4, 200, 0.05
+
+
+class Packing(NamedTuple):
+    chunk_cells: int
+    least_chunks: int = 1
+    # Significant bits in a chunk's number of persons.
+    bits: int = 4
+    reduce: bool = True
+    # A table's size depends on the values of the predictors, and so does its program.
+    tables: bool = True
+
+
+class Rows(NamedTuple):
+    """The rows of one term, through all data sets."""
+
+    density: Density
+    owner: str
+    y: np.ndarray
+    person: np.ndarray
+    designs: dict[str, Design]
+
+
+class Reduced(NamedTuple):
+    """How many cells each person needs, and how to fill a bucket with them."""
+
+    lengths: np.ndarray
+    pack: Callable[[Bucket], Term]
+
+
+@dataclass(frozen=True)
+class Packer:
+    """Chooses and builds the form of each term of one block."""
+
+    layout: Layout
+    sample: Sample
+    effects: range
+    packing: Packing
+
+    def choose(self, rows: Rows, alone: bool) -> Reduced:
+        count = len(rows.y)
+        if not self.packing.reduce or (rows.owner == "distal" and self.effects):
+            return self._cells(rows)
+        each = _ENTRIES_PER_CELL if rows.density.linear_in_y else _ENTRIES_PER_COSTLY_CELL
+        largest_table = min(each * count, max(_LARGEST_TABLE, _ENTRIES_PER_CELL * count)) / self.sample.size
+
+        def entries(columns: Sequence[np.ndarray], most: float) -> Distinct | None:
+            return few_distinct_rows(columns, count, most) if self.packing.tables else None
+
+        design = rows.designs[rows.owner]
+        if alone and rows.density == Poisson() and len(self.effects) <= 1 and (design.random == 1).all():
+            table = entries(list(design.fixed.T), largest_table)
+            nothing_to_pool = not (table or self.effects) and count <= self.sample.size
+            return self._cells(rows) if nothing_to_pool else self._pooled(rows, table)
+        columns = [column for design in rows.designs.values() for column in design.columns]
+        if not self.effects and (table := entries([*columns, rows.y], min(largest_table, count / 2))):
+            return self._table(rows, table)
+        return self._cells(rows, [rows.person, *columns, *[rows.y] * (not rows.density.linear_in_y)])
+
+    def _cells(self, rows: Rows, keys: Sequence[np.ndarray] = ()) -> Reduced:
+        """Rows that agree in all `keys` become one cell, if that saves enough to be worth looking for."""
+        order, y, weight = np.argsort(rows.person, kind="stable"), rows.y, None
+        if keys and _often_repeat(keys, order):
+            merged = distinct_rows(keys, len(order))
+            weight = np.bincount(merged.codes).astype(float)[merged.codes]
+            y = np.bincount(merged.codes, rows.y)[merged.codes] / weight
+            order = merged.examples[np.argsort(rows.person[merged.examples], kind="stable")]
+        lengths = np.bincount(rows.person[order], minlength=self.sample.size)
+        return Reduced(lengths, lambda bucket: self._fill(rows, bucket.cell_index(lengths, order), y, weight))
+
+    def _table(self, rows: Rows, entries: Distinct) -> Reduced:
+        def pack(bucket: Bucket) -> Table:
+            index = bucket.shared_index(entries.examples, bits=2)
+            counts = self._tally(rows, entries, bucket, index, None)
+            return Table(self._fill(rows, index, rows.y, None), counts)
+
+        return Reduced(np.ones(self.sample.size, int), pack)
+
+    def _pooled(self, rows: Rows, entries: Distinct | None) -> Reduced:
+        design, size = rows.designs[rows.owner], self.sample.size
+        lengths = np.ones(size, int) if entries else np.bincount(rows.person, minlength=size)
+        has_offset = design.offset.any()
+        from_offset = np.bincount(rows.person, rows.y * design.offset, size) if has_offset else np.zeros(size)
+
+        def pack(bucket: Bucket) -> Pooled:
+            if entries:
+                index = bucket.shared_index(entries.examples, bits=3)
+            else:
+                index = bucket.cell_index(lengths, np.argsort(rows.person, kind="stable"))
+
+            def spread(values: np.ndarray | None) -> np.ndarray:
+                if entries:
+                    return self._tally(rows, entries, bucket, index, values)
+                return _masked(values, index)
+
+            fixed, counts = by_cell(design.fixed, index, self.layout.whiten_fixed[rows.owner]), spread(rows.y)
+            moments = fixed[:, :, :, 0] @ counts if entries else np.einsum("ijpcs,ijcs->ijps", fixed, counts)
+            return Pooled(
+                total=counts.sum(axis=2),
+                moments=moments,
+                from_offset=bucket.by_person(from_offset),
+                fixed=fixed,
+                exposure=spread(np.exp(design.offset) if has_offset else None),
+                coefficients=self.layout.coefficients[rows.owner],
+                tabulated=entries is not None,
+            )
+
+        return Reduced(lengths, pack)
+
+    def _tally(
+        self, rows: Rows, entries: Distinct, bucket: Bucket, index: np.ndarray, weights: np.ndarray | None
+    ) -> np.ndarray:
+        """[dataset, chunk, entry, subject]"""
+        size, width = self.sample.size, index.shape[-1]
+        sums = np.bincount(entries.codes * size + rows.person, weights, width * size)
+        return bucket.by_person(sums.astype(float, copy=False).reshape(width, size).T)
+
+    def _fill(self, rows: Rows, index: np.ndarray, y: np.ndarray, weight: np.ndarray | None) -> Cells:
+        return Cells(
+            y=_masked(y, index),
+            weight=_masked(weight, index),
+            predictors=tuple(self._predictor(rows, part, index) for part in rows.designs),
+            density=rows.density,
+            dispersion=self.layout.dispersions.get(rows.owner),
+        )
+
+    def _predictor(self, rows: Rows, part: str, index: np.ndarray) -> Predictor | LatentPredictor:
+        layout, design = self.layout, rows.designs[part]
+        own = layout.model.effects_of(part)
+        predictor = Predictor(
+            fixed=by_cell(design.fixed, index, layout.whiten_fixed[part]),
+            offset=by_cell(design.offset, index) if design.offset.any() else None,
+            random=by_cell(design.random, index, layout.whiten_random[np.ix_(own, own)]),
+            coefficients=layout.coefficients[part],
+            effects=range(own.start - self.effects.start, own.stop - self.effects.start) if own else own,
+        )
+        if part != "distal" or self.sample.latent is None:
+            return predictor
+        own = layout.model.effects_of("count")
+        latent = self.sample.latent[rows.person] @ layout.whiten_fixed["count"]
+        means = np.linalg.inv(layout.whiten_random[np.ix_(own, own)]) @ latent
+        return LatentPredictor(
+            predictor, by_cell(means, index), layout.coefficients["latent"], layout.coefficients["count"]
+        )
+
+
+def _masked(values: np.ndarray | None, index: np.ndarray) -> np.ndarray:
+    """With zeros for padding. None stands for ones."""
+    return (index >= 0).astype(float) if values is None else by_cell(values, index) * (index >= 0)
+
+
+def _often_repeat(keys: Sequence[np.ndarray], order: np.ndarray) -> bool:
+    """Judged on a few runs of rows, in the `order` of their persons."""
+    runs = [run[:_RUN] for run in np.array_split(order, _RUNS)] if len(order) > _RUNS * _RUN else [order]
+    rows = np.concatenate(runs)
+    _, examples = distinct_rows([key[rows] for key in keys], len(rows))
+    return len(examples) < (1 - _LEAST_MERGED) * len(rows)
