@@ -1,14 +1,17 @@
-"""The stated derivatives, against differences of the values that they belong to."""
+"""Modes, and the stated derivatives against differences of the values that they belong to."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from catalogue import fitted
 from numpy.testing import assert_allclose
+from scipy.special import wrightomega
 from test_special import run
 
 from jaxcount.estimation.rules import uniform_nodes
 from jaxcount.likelihood.matrices import inverse_root
+from jaxcount.likelihood.modes import Expansion, find_mode
 
 
 def differences(function, point, step):
@@ -54,3 +57,15 @@ def test_coarse_rules_have_their_own_exact_derivatives(name, nodes):
     assert_allclose(gradient, scores.sum(axis=0), atol=1e-5)
     hessian = differences(lambda at: objective.at(at, rule).gradient, free, 1e-5)
     assert_allclose(curvature.information, -hessian, atol=1e-4)
+
+
+def test_a_mode_far_down_an_exponential():
+    def mode(eta):
+        def expand(u):
+            mean = jnp.exp(eta + u)
+            return Expansion((-mean - u * u / 2)[0], -mean - u, (mean + 1)[None])
+
+        return find_mode(expand, jnp.zeros((1, len(eta))), reach=lambda step: jnp.abs(step[0]))[0]
+
+    eta = np.array([-20, 0, 30, 145.0])
+    assert_allclose(run(mode, eta), -wrightomega(eta), atol=1e-10)

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from brute_force import BruteForce, as_table
-from catalogue import PLAIN, arguments, data, design, fitted
+from catalogue import COUNT, PLAIN, arguments, data, design, fitted
 from numpy.testing import assert_allclose
 from scipy import stats
 from scipy.special import digamma
@@ -339,3 +339,27 @@ def test_automatic_nodes_cover_both_peaks_of_all_zero_persons():
     fit, brute = jc.fit(data=frame, **arguments("inflated")), BruteForce(frame, grid=(2001, 8))
     assert fit.converged and fit.loglik == pytest.approx(brute.loglik(fit.params), abs=0.01)
     assert fit.loglik > brute.loglik(as_table(truth))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_row_effect_under_a_huge_person_effect(seed):
+    """Far nodes then have log densities near -1e17, whose rounding errors must not be exponentiated."""
+    truth = {"count": COUNT | {"Intercept": -5.0}, "random": {"sd(count:Intercept)": 5.0}}
+    frame = jc.simulate(PLAIN, design(), truth, seed=seed)
+    fit, poisson = (jc.fit(data=frame, **arguments(name)) for name in ("lognormal", "intercept"))
+    assert fit.converged and np.isfinite(fit.quadrature["change"]).all()
+    assert poisson.loglik - 0.1 < fit.loglik < poisson.loglik + 4
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(6))
+def test_automatic_nodes_cover_a_row_effect_inside_a_wide_person_effect(seed):
+    truth = {
+        "count": COUNT | {"Intercept": -3.0},
+        "random": {"sd(count:Intercept)": 3.0},
+        "dispersion": {"sd(row)": 1.0},
+    }
+    short = jc.make_design(600, 3, covariates={"male": "bernoulli"})
+    frame = jc.simulate(data=short, params=truth, seed=seed, **arguments("lognormal"))
+    fit, finer = (jc.fit(data=frame, nodes=nodes, **arguments("lognormal")) for nodes in ("auto", 65))
+    assert fit.loglik == pytest.approx(finer.loglik, abs=0.01)

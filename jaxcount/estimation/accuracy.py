@@ -1,13 +1,13 @@
 """How many quadrature nodes a fit needs, and the climb to its maximum with that many."""
 
 from dataclasses import dataclass
-from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
 from jaxcount.estimation.newton import climb
 from jaxcount.estimation.objective import Objective, Point
-from jaxcount.estimation.rules import Nodes, dimensions, search_nodes, uniform_nodes
+from jaxcount.estimation.rules import Nodes, dimensions, uniform_nodes
 from jaxcount.likelihood.quadrature import MAX_NODES
 
 STABLE = 0.01
@@ -42,44 +42,59 @@ def refine(objective: Objective, rough: Point, asked: int | None) -> tuple[Point
         return climb(
             objective, rough if nodes == rough.nodes else objective.at(rough.free, nodes), information
         ), None
-    point, _ = _add_nodes(objective, rough, most=_MODERATE)
+    point = _guess_nodes(objective, rough)
     while True:
         summit = climb(objective, point, information)
-        point, check = _add_nodes(objective, summit, most=MAX_NODES)
-        if point is summit:
+        point, check = _add_nodes(objective, summit)
+        if point.nodes == summit.nodes:
             return point, check
         if max(point.nodes) > 2 * max(summit.nodes):
             information = objective.curvature(summit.free, summit.nodes).information
 
 
-def _add_nodes(objective: Objective, point: Point, most: int) -> tuple[Point, NodeCheck]:
-    """The same parameters, with each integral's nodes raised until more of them change little."""
-    sizes = dimensions(objective.layout.model)
+def _guess_nodes(objective: Objective, rough: Point) -> Point:
+    """Each integral is judged with the others still rough, since their costs multiply."""
+    integrals = np.flatnonzero(dimensions(objective.layout.model)).tolist()
+    raised = [_raise_one(objective, rough, index, _MODERATE).point for index in integrals]
+    nodes = tuple(map(max, zip(*(point.nodes for point in raised), strict=True)))
+    return next((point for point in raised if point.nodes == nodes), None) or objective.at(rough.free, nodes)
+
+
+def _add_nodes(objective: Objective, point: Point) -> tuple[Point, NodeCheck]:
+    """The same parameters, with each integral's nodes raised in turn until more of them change little."""
+    against, changes = list(point.nodes), [0.0] * len(point.nodes)
+    for index in np.flatnonzero(dimensions(objective.layout.model)).tolist():
+        point, against[index], changes[index] = _raise_one(objective, point, index, MAX_NODES)
+    return point, NodeCheck(tuple(against), tuple(changes))
+
+
+class _Rung(NamedTuple):
+    point: Point
+    against: int
+    change: float
+
+
+def _raise_one(objective: Objective, point: Point, index: int, most: int) -> _Rung:
+    model, weights = objective.layout.model, objective.sample.weights
+    sizes = dimensions(model)
     # The next rule is not exact either, so each comparison gets half of its share of the error.
     allowed = STABLE / 2 / np.count_nonzero(sizes)
     # Under zero inflation the curvature settles later than the value does.
-    strict = allowed / 10 if objective.layout.model.zero_part == "inflation" else allowed
-    cheapest, weights = search_nodes(objective.layout.model, None), objective.sample.weights
-    chosen, against, changes = list(point.nodes), list(point.nodes), [0.0] * len(sizes)
+    strict = allowed / 10 if model.zero_part == "inflation" else allowed
 
-    @cache
-    def at(nodes: Nodes) -> Point:
-        return point if nodes == point.nodes else objective.at(point.free, nodes)
+    def compare(base: Point, count: int) -> tuple[Point, float]:
+        other = objective.at(base.free, (*base.nodes[:index], count, *base.nodes[index + 1 :]))
+        differences = other.logliks - base.logliks
+        # Persons' errors can cancel in the sum by chance, so their spread counts too.
+        change = np.max([abs(weights @ differences), np.sqrt(weights @ differences**2)])
+        return other, float(change) if np.isfinite(change) else np.inf
 
-    def logliks(index: int, count: int) -> np.ndarray:
-        """One integral's error hardly depends on the others' rules, and their costs would multiply."""
-        return at((*cheapest[:index], count, *cheapest[index + 1 :])).logliks
-
-    for index in np.flatnonzero(sizes).tolist():
-        ladder = [count for count in _LADDER if count <= most and count ** sizes[index] <= MAX_GRID]
-        current = point.nodes[index]
-        for count in [count for count in ladder if count > current] or ladder[-2:-1]:
-            differences = logliks(index, count) - logliks(index, chosen[index])
-            # Persons' errors can cancel in the sum by chance, so their spread counts too.
-            change = np.max([abs(weights @ differences), np.sqrt(weights @ differences**2)])
-            against[index], changes[index] = count, float(np.nan_to_num(change, nan=np.inf))
-            bound = strict if count <= _STRICT_UP_TO else allowed
-            if change <= bound or count < current or not np.isfinite(change):
-                break
-            chosen[index], against[index] = count, chosen[index]
-    return at(tuple(chosen)), NodeCheck(tuple(against), tuple(changes))
+    ladder = [count for count in _LADDER if count <= most and count ** sizes[index] <= MAX_GRID]
+    higher = [count for count in ladder if count > point.nodes[index]]
+    for count in higher:
+        other, change = compare(point, count)
+        if change <= (strict if count <= _STRICT_UP_TO else allowed) or change == np.inf:
+            return _Rung(point, count, change)
+        point = other
+    # At the top, only the rung below is left to compare with.
+    return _Rung(point, ladder[-2], change if higher else compare(point, ladder[-2])[1])

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 from jax import Array
 
@@ -107,6 +108,13 @@ class Chunks:
         return run_all(calls, self.workers if self.rows * grid >= _ROW_NODES_WORTH_THREADS else 1)
 
 
+def place_chunks(panel: Panel, device: Device) -> list[Resident]:
+    """Of a panel that holds one data set."""
+    leaves, structure = jax.tree.flatten(panel)
+    by_chunk = zip(*(leaf[0] for leaf in leaves), strict=True)
+    return [Resident(jax.tree.unflatten(structure, chunk), device) for chunk in by_chunk]
+
+
 def make_chunks(layout: Layout, sample: Sample, device: Device, reduce: bool) -> Chunks:
     """Compiling begins at once."""
     model, rows = layout.model, len(sample.y)
@@ -120,11 +128,10 @@ def make_chunks(layout: Layout, sample: Sample, device: Device, reduce: bool) ->
     workers, integrals = worker_count(device), sum(dimensions(model))
     cells = int(chunk_cells(device, model.classes) * _CHUNK_FACTORS.get(integrals, 1))
     least = min(workers, 2) if integrals and rows >= _ROWS_WORTH_SPLITTING else 1
-    packing = Packing(cells, least, 3, reduce, tables=not brief)
+    packing = Packing(cells, least, bits=3, reduce=reduce, tables=not brief)
     packed, efforts, chunks = make_panels(wide, [sample], packing), _efforts(layout, rows), []
     for panel, bucket in zip(packed.panels, packed.buckets, strict=True):
-        _, count, subjects = panel.weight.shape
-        data = Resident.each(panel, [(0, index) for index in range(count)], device)
+        data, subjects = place_chunks(panel, device), panel.weight.shape[-1]
         modes: Any = tuple(np.zeros((block.dimension, model.classes, subjects)) for block in panel.blocks)
         example = (origin, make_rules(model, uniform_nodes(model, 1)), modes)
         first = Program(first_order, data[0], *example, effort=efforts[0])

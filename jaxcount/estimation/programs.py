@@ -85,15 +85,6 @@ class Resident:
             self.leaves = jax.device_put(leaves, NamedSharding(mesh, PartitionSpec()) if mesh else device)
         self.device, self.mesh = device, mesh
 
-    @staticmethod
-    def each(tree: PyTree, indices: Sequence, device: Device) -> list["Resident"]:
-        """`tree` at each of `indices` into its leading axes."""
-        leaves, structure = jax.tree.flatten(tree)
-        return [
-            Resident(jax.tree.unflatten(structure, [leaf[index] for leaf in leaves]), device)
-            for index in indices
-        ]
-
 
 class Program:
     """`function(data, *arguments)` for the shapes given. Compiling starts at once, in the background."""

@@ -128,10 +128,10 @@ class RowEffect(_Wrapper):
         y, rule = data
         if rule is None:
             return self.guide(y, (eta,), sd, False)
-        value, slope, curvature = _expand(self.inner, y, _row_mode(self.inner, y, eta, sd * sd))
-        centre, scale = sd * slope, lax.rsqrt(1 - sd * sd * curvature)
-        inputs, peak = (eta, sd, centre, scale), value - centre * centre / 2
-        return log_node_sum(partial(_row_joint, self.inner), 1, inputs, y, rule, peak)[0] + special.log(scale)
+        _, slope, curvature = _expand(self.inner, y, _row_mode(self.inner, y, eta, sd * sd))
+        scale = lax.rsqrt(1 - sd * sd * curvature)
+        inputs = (eta, sd, sd * slope, scale)
+        return log_node_sum(partial(_row_joint, self.inner), 1, inputs, y, rule)[0] + special.log(scale)
 
 
 def _row_joint(inner: Density, inputs: Etas, y: Array, node: Array) -> tuple[Array, None]:

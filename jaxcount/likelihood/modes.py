@@ -32,7 +32,8 @@ class Expansion(NamedTuple):
 Expand = Callable[[PyTree, PyTree, Vector], Expansion]
 
 _TOLERANCE = 1e-6
-_MAX_STEPS = 100
+# Down an exponential a step is about one unit long, and a predictor can start hundreds too high.
+_MAX_STEPS = 400
 
 
 def log_prior(u: Vector) -> Array:

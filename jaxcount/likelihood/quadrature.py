@@ -36,14 +36,13 @@ def gauss_hermite(size: int) -> Rule:
 
 @partial(jax.custom_jvp, nondiff_argnums=(0, 1))
 def log_node_sum(
-    integrand: Integrand, dimension: int, inputs: PyTree, data: PyTree, rule: Rule, peak: Array | None = None
+    integrand: Integrand, dimension: int, inputs: PyTree, data: PyTree, rule: Rule
 ) -> tuple[Float[Array, "*batch"], PyTree]:
     """Log of the weighted sum of exp(integrand) over the product grid; and the mean of its statistics.
 
-    Every array of `inputs` ends in the batch axes. Derivatives flow from them to the sum alone. If the
-    integrand's `peak` is not given, the sums are rescaled as higher values appear.
+    Every array of `inputs` ends in the batch axes. Derivatives flow from them to the sum alone.
     """
-    value, _, means = _sweep(integrand, dimension, inputs, data, rule, peak)
+    value, _, means = _sweep(integrand, dimension, inputs, data, rule)
     return value, means
 
 
@@ -55,9 +54,7 @@ def _log_node_sum_jvp(integrand: Integrand, dimension: int, primals: tuple, tang
     return (value, means), (change, jax.tree.map(jnp.zeros_like, means))
 
 
-def _sweep(
-    integrand: Integrand, dimension: int, inputs: PyTree, data: PyTree, rule: Rule, known_peak: Array | None
-) -> tuple:
+def _sweep(integrand: Integrand, dimension: int, inputs: PyTree, data: PyTree, rule: Rule) -> tuple:
     """Visit the nodes one by one, gathering the gradient on the way: memory does not grow with the grid."""
     strides = rule.size ** np.arange(dimension, dtype=np.int32)
 
@@ -73,14 +70,12 @@ def _sweep(
         node, log_weights = (jnp.take(table, digits, mode="clip") for table in rule[1:])
         value, terms = at_node(inputs, node)
         value = value + log_weights.sum()
-        if known_peak is None:
-            earlier, peak = peak, lax.stop_gradient(jnp.maximum(peak, value))
-            sums = jax.tree.map(partial(jnp.multiply, jnp.exp(earlier - peak)), sums)
-        mass = jnp.exp(value - peak)
-        return peak, jax.tree.map(lambda total, term: total + mass * term, sums, terms)
+        # A peak known beforehand would not do: at far nodes, rounding alone can overflow the difference.
+        new_peak = lax.stop_gradient(jnp.maximum(peak, value))
+        kept, mass = jnp.exp(peak - new_peak), jnp.exp(value - new_peak)
+        return new_peak, jax.tree.map(lambda total, term: kept * total + mass * term, sums, terms)
 
     zero, empty = jax.tree.map(jnp.zeros_like, at_node.eval_shape(inputs, rule.nodes[:dimension]))
-    first = zero - 1e300 if known_peak is None else lax.stop_gradient(known_peak)
-    peak, (total, *sums) = lax.fori_loop(np.int32(0), rule.size**dimension, visit, (first, empty))
+    peak, (total, *sums) = lax.fori_loop(np.int32(0), rule.size**dimension, visit, (zero - 1e300, empty))
     gradient, means = jax.tree.map(lambda part: part / total, sums)
     return peak + special.log(total), gradient, means

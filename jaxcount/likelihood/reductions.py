@@ -151,7 +151,7 @@ class Packer:
         own = layout.model.effects_of(part)
         predictor = Predictor(
             fixed=by_cell(design.fixed, index, layout.whiten_fixed[part]),
-            offset=by_cell(design.offset, index) if design.offset.any() else None,
+            offset=_masked(design.offset, index) if design.offset.any() else None,
             random=by_cell(design.random, index, layout.whiten_random[np.ix_(own, own)]),
             coefficients=layout.coefficients[part],
             effects=range(own.start - self.effects.start, own.stop - self.effects.start) if own else own,

@@ -12,8 +12,8 @@ import numpy as np
 import pandas as pd
 from jax import Array, lax
 
-from jaxcount.estimation.chunks import chunk_cells
-from jaxcount.estimation.programs import Program, Resident, find_device, run_all
+from jaxcount.estimation.chunks import chunk_cells, place_chunks
+from jaxcount.estimation.programs import Program, find_device, run_all
 from jaxcount.estimation.rules import dimensions, make_rules
 from jaxcount.estimation.threads import worker_count
 from jaxcount.inference.estimates import Estimates
@@ -152,10 +152,8 @@ def _by_person(
     packed = make_panels(layout, [sample], Packing(chunk_cells(device, model.classes), bits=3))
     persons, calls = [], []
     for panel, bucket in zip(packed.panels, packed.buckets, strict=True):
-        chosen, indices = replace(panel, blocks=panel.blocks[blocks]), np.ndindex(bucket.persons.shape[:2])
-        for chunk, members in zip(
-            Resident.each(chosen, list(indices), device), bucket.persons[0], strict=True
-        ):
+        chunks = place_chunks(replace(panel, blocks=panel.blocks[blocks]), device)
+        for chunk, members in zip(chunks, bucket.persons[0], strict=True):
             arguments = (estimates.raw @ layout.from_raw.T, rules, *shared, *(one[members].T for one in own))
             persons.append(members)
             calls.append((Program(function, chunk, *arguments), chunk, arguments))
