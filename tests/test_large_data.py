@@ -1,5 +1,6 @@
 """The shortcuts that large data take change no result."""
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,7 +10,13 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxcount as jc
+from jaxcount.api.prepare import prepare
+from jaxcount.api.request import Request
 from jaxcount.estimation import chunks
+from jaxcount.likelihood import reductions
+from jaxcount.likelihood.panels import make_panels
+from jaxcount.likelihood.reductions import Packing
+from jaxcount.model.layout import make_layout
 from jaxcount.model.padding import distinct_rows, few_distinct_rows
 
 
@@ -37,6 +44,19 @@ def test_a_rare_level_among_the_leading_persons_or_not(monkeypatch, rare):
     log_means = np.log(frame.groupby("rare")["y"].mean())
     assert is_thinned(fit) and fit.converged
     assert_allclose(fit.params["estimate"], np.diff(log_means, prepend=0), atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["hurdle", "latent"])
+def test_rows_packed_in_pieces_are_the_same(monkeypatch, name):
+    model = arguments("hurdle") if name == "hurdle" else {**arguments("slopes"), "distal": "quit ~ age"}
+    frame = data("hurdle").assign(quit=lambda rows: rows["id"] % 2)
+    prepared = prepare(Request(**model), frame)
+    layout = make_layout(prepared.model, prepared.sample)
+    whole = make_panels(layout, [prepared.sample], Packing(70)).panels
+    monkeypatch.setattr(reductions, "_PIECE_CELLS", 10 if name == "latent" else 200)
+    pieces = make_panels(layout, [prepared.sample], Packing(70)).panels
+    for one, other in zip(jax.tree.leaves(pieces), jax.tree.leaves(whole), strict=True):
+        assert_allclose(one, other, atol=1e-13)
 
 
 @settings(derandomize=True, max_examples=60, deadline=None, database=None)

@@ -126,9 +126,12 @@ def make_chunks(layout: Layout, sample: Sample, device: Device, reduce: bool) ->
     origin[:, places], basis[:, places] = layout.origin, layout.basis
 
     workers, integrals = worker_count(device), sum(dimensions(model))
-    cells = int(chunk_cells(device, model.classes) * _CHUNK_FACTORS.get(integrals, 1))
+    squares = model.classes == 1 and not brief and model.family.density.is_quadratic
+    # Sums of squares cost no more than cells with one effect do.
+    factor = _CHUNK_FACTORS.get(min(integrals, 1) if squares else integrals, 1)
+    cells = int(chunk_cells(device, model.classes) * factor)
     least = min(workers, 2) if integrals and rows >= _ROWS_WORTH_SPLITTING else 1
-    packing = Packing(cells, least, bits=3, reduce=reduce, tables=not brief)
+    packing = Packing(cells, least, bits=3, reduce=reduce, tables=not brief, squares=squares)
     packed, efforts, chunks = make_panels(wide, [sample], packing), _efforts(layout, rows), []
     for panel, bucket in zip(packed.panels, packed.buckets, strict=True):
         data, subjects = place_chunks(panel, device), panel.weight.shape[-1]

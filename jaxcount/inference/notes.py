@@ -52,9 +52,9 @@ def _of_search(solution: Solution) -> Iterator[str]:
 
 
 def _of_classes(solution: Solution, estimates: Estimates) -> Iterator[str]:
-    sample, posterior = solution.objective.sample, solution.summit.point.posterior
     if estimates.model.classes == 1:
         return
+    sample, posterior = solution.objective.sample, solution.summit.point.posterior
     for klass in empty_classes(posterior, sample.weights):
         yield f"Class {klass} is empty. Fit fewer classes."
     for a, b in twin_classes(posterior, class_priors(estimates.values, sample), sample.weights):

@@ -13,6 +13,7 @@ from jaxtyping import Float, PyTree
 from jaxcount.likelihood import matrices, modes, special
 from jaxcount.likelihood.predictors import ByClass, Effects, Params
 from jaxcount.likelihood.quadrature import Rule, log_node_sum
+from jaxcount.likelihood.squares import Squares
 from jaxcount.likelihood.terms import Pooled
 
 Moments = tuple[Effects, Float[Array, "effect effect klass subject"]]
@@ -61,7 +62,13 @@ class Block(eqx.Module):
 
         A rule of None is Laplace's approximation: the value of a one-node rule, without its loop.
         """
-        loadings = self._loadings(params, start.shape) if self.dimension else None
+        if isinstance(self.terms[0], Squares):
+            loglik, mean, covariance = self.terms[0].integrate(params, self._loadings(params))
+            return Integral(loglik, mean, (mean, covariance), covariance)
+        loadings = None
+        if self.dimension:
+            # Spread over persons once, so that the gradient is summed over them once.
+            loadings = jnp.broadcast_to(self._loadings(params)[..., None], (self.dimension, *start.shape))
         outsides, prepared = zip(*(term.prepare(params, loadings) for term in self.terms), strict=True)
         laplace = jnp.asarray(True) if rule is None else rule.size == 1
         data = (self.terms, laplace)
@@ -90,12 +97,11 @@ class Block(eqx.Module):
             loglik = jnp.where(np.arange(len(loglik))[:, None] == 0, self.never_users, loglik)
         return found._replace(loglik=loglik)
 
-    def _loadings(self, params: Params, shape: tuple[int, ...]) -> Array:
+    def _loadings(self, params: Params) -> Float[Array, "effect effect klass"]:
         placement = np.zeros((self.dimension, self.dimension, len(self.loadings)))
         placement[(*np.transpose(self.loadings), range(len(self.loadings)))] = 1
         entries = params[:, self.parameters.stop - len(self.loadings) : self.parameters.stop]
-        # Spread over persons once, so that the gradient is summed over them once.
-        return jnp.broadcast_to(jnp.dot(placement, entries.T)[..., None], (self.dimension, *shape))
+        return jnp.dot(placement, entries.T)
 
     def _find_modes(self, prepared: tuple, loadings: Any, laplace: Array, start: Effects) -> Effects:
         return modes.find_mode(

@@ -2,17 +2,21 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
+import jax
 import numpy as np
+from jaxtyping import PyTree
 
 from jaxcount.likelihood.densities import Density
 from jaxcount.likelihood.families import Poisson
 from jaxcount.likelihood.predictors import LatentPredictor, Predictor
+from jaxcount.likelihood.squares import Squares, as_squares, suits_squares
 from jaxcount.likelihood.terms import Cells, Pooled, Table, Term
 from jaxcount.model.design import Design
 from jaxcount.model.layout import Layout
-from jaxcount.model.padding import Bucket, Distinct, by_cell, distinct_rows, few_distinct_rows
+from jaxcount.model.padding import Bucket, Distinct, aligned, by_cell, distinct_rows, few_distinct_rows
 from jaxcount.model.spec import Sample
 
 # A table costs one multiply-add for each entry and person; a cell costs about this many, or
@@ -21,6 +25,8 @@ _ENTRIES_PER_CELL, _ENTRIES_PER_COSTLY_CELL = 24, 200
 _LARGEST_TABLE = 20_000_000
 # Rows are merged if a few runs of them would shrink by this share.
 _RUNS, _RUN, _LEAST_MERGED = 4, 200, 0.05
+_PERSONS_TRIED = 50
+_PIECE_CELLS = 20_000
 
 
 class Packing(NamedTuple):
@@ -31,6 +37,8 @@ class Packing(NamedTuple):
     reduce: bool = True
     # A table's size depends on the values of the predictors, and so does its program.
     tables: bool = True
+    # Sums of squares suit one class only: one of several may have too small a variance for their precision.
+    squares: bool = False
 
 
 class Rows(NamedTuple):
@@ -47,7 +55,7 @@ class Reduced(NamedTuple):
     """How many cells each person needs, and how to fill a bucket with them."""
 
     lengths: np.ndarray
-    pack: Callable[[Bucket], Term]
+    pack: Callable[[Bucket], Term | Squares]
 
 
 @dataclass(frozen=True)
@@ -74,6 +82,8 @@ class Packer:
             table = entries(list(design.fixed.T), largest_table)
             nothing_to_pool = not (table or self.effects) and count <= self.sample.size
             return self._cells(rows) if nothing_to_pool else self._pooled(rows, table)
+        if self.packing.squares and alone and self.effects and rows.density.is_quadratic:
+            return self._squares(rows)
         columns = [column for design in rows.designs.values() for column in design.columns]
         if not self.effects and (table := entries([*columns, rows.y], min(largest_table, count / 2))):
             return self._table(rows, table)
@@ -88,7 +98,20 @@ class Packer:
             y = np.bincount(merged.codes, rows.y)[merged.codes] / weight
             order = merged.examples[np.argsort(rows.person[merged.examples], kind="stable")]
         lengths = np.bincount(rows.person[order], minlength=self.sample.size)
-        return Reduced(lengths, lambda bucket: self._fill(rows, bucket.cell_index(lengths, order), y, weight))
+        fill = partial(self._fill, rows, y=y, weight=weight)
+        return Reduced(lengths, lambda bucket: _in_pieces(fill, bucket.cell_index(lengths, order)))
+
+    def _squares(self, rows: Rows) -> Reduced:
+        lengths, offset = np.bincount(rows.person), rows.designs[rows.owner].offset
+        mean_square = (rows.y @ rows.y + offset @ offset) / len(offset)
+        fill = partial(self._fill, rows, y=rows.y, weight=None)
+
+        def pack(bucket: Bucket) -> Cells | Squares:
+            index = bucket.cell_index(lengths, np.argsort(rows.person, kind="stable"))
+            suits = suits_squares(fill(index[:, :1, :, :_PERSONS_TRIED]), mean_square)
+            return _in_pieces(lambda piece: as_squares(fill(piece)) if suits else fill(piece), index)
+
+        return Reduced(lengths, pack)
 
     def _table(self, rows: Rows, entries: Distinct) -> Reduced:
         def pack(bucket: Bucket) -> Table:
@@ -101,8 +124,9 @@ class Packer:
     def _pooled(self, rows: Rows, entries: Distinct | None) -> Reduced:
         design, size = rows.designs[rows.owner], self.sample.size
         lengths = np.ones(size, int) if entries else np.bincount(rows.person, minlength=size)
-        has_offset = design.offset.any()
-        from_offset = np.bincount(rows.person, rows.y * design.offset, size) if has_offset else np.zeros(size)
+        from_offset = (
+            np.bincount(rows.person, rows.y * design.offset, size) if design.has_offset else np.zeros(size)
+        )
 
         def pack(bucket: Bucket) -> Pooled:
             if entries:
@@ -122,7 +146,7 @@ class Packer:
                 moments=moments,
                 from_offset=bucket.by_person(from_offset),
                 fixed=fixed,
-                exposure=spread(np.exp(design.offset) if has_offset else None),
+                exposure=spread(np.exp(design.offset) if design.has_offset else None),
                 coefficients=self.layout.coefficients[rows.owner],
                 tabulated=entries is not None,
             )
@@ -151,7 +175,7 @@ class Packer:
         own = layout.model.effects_of(part)
         predictor = Predictor(
             fixed=by_cell(design.fixed, index, layout.whiten_fixed[part]),
-            offset=_masked(design.offset, index) if design.offset.any() else None,
+            offset=_masked(design.offset, index) if design.has_offset else None,
             random=by_cell(design.random, index, layout.whiten_random[np.ix_(own, own)]),
             coefficients=layout.coefficients[part],
             effects=range(own.start - self.effects.start, own.stop - self.effects.start) if own else own,
@@ -159,16 +183,28 @@ class Packer:
         if part != "distal" or self.sample.latent is None:
             return predictor
         own = layout.model.effects_of("count")
-        latent = self.sample.latent[rows.person] @ layout.whiten_fixed["count"]
-        means = np.linalg.inv(layout.whiten_random[np.ix_(own, own)]) @ latent
-        return LatentPredictor(
-            predictor, by_cell(means, index), layout.coefficients["latent"], layout.coefficients["count"]
-        )
+        latent = self.sample.latent[by_cell(rows.person, index)] @ layout.whiten_fixed["count"]
+        means = np.moveaxis(np.linalg.inv(layout.whiten_random[np.ix_(own, own)]) @ latent, (4, 5), (2, 3))
+        return LatentPredictor(predictor, means, layout.coefficients["latent"], layout.coefficients["count"])
 
 
 def _masked(values: np.ndarray | None, index: np.ndarray) -> np.ndarray:
     """With zeros for padding. None stands for ones."""
     return (index >= 0).astype(float) if values is None else by_cell(values, index) * (index >= 0)
+
+
+def _in_pieces(build: Callable[[np.ndarray], PyTree], index: np.ndarray) -> PyTree:
+    """`build(index)`, a few chunks at a time, so that its working arrays stay in the cache."""
+    step = max(_PIECE_CELLS // index[:, 0].size, 1)
+    first = build(index[:, :step])
+    if index.shape[1] <= step:
+        return first
+    whole = jax.tree.map(lambda leaf: aligned((*index.shape[:2], *leaf.shape[2:]), leaf.dtype), first)
+    for start in range(0, index.shape[1], step):
+        piece = build(index[:, start : start + step]) if start else first
+        for target, leaf in zip(jax.tree.leaves(whole), jax.tree.leaves(piece), strict=True):
+            target[:, start : start + step] = leaf
+    return whole
 
 
 def _often_repeat(keys: Sequence[np.ndarray], order: np.ndarray) -> bool:

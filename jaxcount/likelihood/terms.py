@@ -1,4 +1,4 @@
-"""One outcome's data for a chunk of persons, in the three forms that the likelihood can read.
+"""One outcome's data for a chunk of persons, in three forms that the likelihood can read.
 
 `Cells` is the general form; `Table` and `Pooled` are reductions that give the same values with less
 arithmetic. Persons lie on the last axis, where loops vectorise. Padding has weight zero and safe values.

@@ -42,6 +42,10 @@ class Design:
         return [*self.fixed.T, *self.random.T, self.offset]
 
     @cached_property
+    def has_offset(self) -> bool:
+        return bool(self.offset.any())
+
+    @cached_property
     def fixed_factor(self) -> np.ndarray:
         """Upper triangular, with the cross-products of `fixed`."""
         return triangular_factor(self.fixed)

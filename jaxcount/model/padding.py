@@ -4,6 +4,7 @@ Persons are sorted by length and cut into a few buckets. A bucket is a stack of 
 several data sets lie side by side in it: its arrays have the axes [dataset, chunk, ..., subject].
 """
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -80,7 +81,7 @@ class Bucket:
 
 def by_cell(values: np.ndarray, index: np.ndarray, whiten: np.ndarray | None = None) -> np.ndarray:
     """[row, ...] to [dataset, chunk, ..., cell, subject], times `whiten`. Padding repeats the last row."""
-    taken = _take(values if len(values) else np.zeros((1, *values.shape[1:])), index)
+    taken = _take(values if len(values) else np.zeros((1, *values.shape[1:]), values.dtype), index)
     if whiten is None:
         return taken
     flat = taken.reshape(*taken.shape[:-2], index[0, 0].size)
@@ -89,8 +90,15 @@ def by_cell(values: np.ndarray, index: np.ndarray, whiten: np.ndarray | None = N
 
 def _take(values: np.ndarray, index: np.ndarray) -> np.ndarray:
     # Designs are stored by column, so this reads and writes each column in order.
-    taken = np.moveaxis(values, 0, -1).take(index, axis=-1)
+    taken = aligned((*values.shape[1:], *index.shape), values.dtype)
+    np.moveaxis(values, 0, -1).take(index, axis=-1, out=taken, mode="wrap")
     return np.moveaxis(taken, (values.ndim - 1, values.ndim), (0, 1))
+
+
+def aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """On a CPU, JAX takes an array that begins at a multiple of 64 bytes without copying it."""
+    spare = np.empty(math.prod(shape) * dtype.itemsize + 64, np.uint8)
+    return np.ndarray(shape, dtype, spare, -spare.ctypes.data % 64)
 
 
 def in_order_of_persons(persons: Sequence[np.ndarray], values: Sequence[np.ndarray]) -> np.ndarray:
