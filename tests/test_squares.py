@@ -48,7 +48,7 @@ def test_squares_give_the_normal_density_and_the_derivatives_of_the_rows(effects
     frame = series()
     fit = fitted(effects, frame, sampling_weights="weight")
     solution = fit._fitted.solution
-    assert uses_squares(fit) and fit.converged
+    assert uses_squares(fit) and fit.converged and "closed form" in str(fit.summary())
     assert_allclose(
         solution.summit.point.logliks[:24], list(exact_logliks(fit, frame, range(24))), atol=1e-10
     )

@@ -285,3 +285,15 @@ def test_a_loaded_fit_knows_its_missing_codes_and_distal_values(tmp_path):
     assert loaded.predict(pd.DataFrame({"time": [1, 999]})).estimate.isna().tolist() == [False, True]
     assert "`quit` being 'yes'" in str(loaded.summary())
     np.testing.assert_allclose(loaded.class_probabilities(data, distal=True), fit.posterior, atol=1e-8)
+
+
+@pytest.mark.parametrize("name", ["lognormal", "growth_mixture"])
+def test_a_pickled_fit_keeps_its_persons(name):
+    fit = catalogue.fitted(name)
+    own = fit.predict(effects="subject")
+    copy = pickle.loads(pickle.dumps(fit))
+    assert_same_record(copy, fit)
+    assert_frame_equal(copy.posterior, fit.posterior, atol=1e-8)
+    assert_frame_equal(copy.random_effects, fit.random_effects, atol=1e-8)
+    assert_frame_equal(copy.predict(effects="subject"), own, atol=1e-8)
+    assert str(copy.summary()) == str(fit.summary())

@@ -1,7 +1,7 @@
 """The core of a fit: its record, and what it knows of its persons."""
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, fields
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -36,6 +36,10 @@ class FitCore(Record):
     def __repr__(self) -> str:
         formula = self.estimates.model.parts["count"].distinct[0].formula.text
         return f"<Fit {formula!r}, {self.family}, classes={self.classes}, loglik={self.loglik:.3f}>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without cached results, some of which hold compiled programs."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     @property
     def posterior(self) -> pd.DataFrame:

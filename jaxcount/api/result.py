@@ -21,7 +21,7 @@ from jaxcount.inference.notes import fit_notes
 
 
 class Fit(Reporting, Figures, Diagnostics, Predictions, Intervals, Stepwise, Storage):
-    """A fitted model. It is immutable, and holds NumPy and pandas objects only."""
+    """A fitted model. It is immutable, and its members are NumPy and pandas objects."""
 
 
 def make_fit(

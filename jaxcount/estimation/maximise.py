@@ -14,7 +14,7 @@ from jaxcount.estimation.em import Status
 from jaxcount.estimation.newton import TOLERANCE, Summit, confirm
 from jaxcount.estimation.objective import Objective, Point
 from jaxcount.estimation.optima import SAME_LOGLIK, group_endpoints, same_solution
-from jaxcount.estimation.programs import Device
+from jaxcount.estimation.programs import Device, find_device
 from jaxcount.estimation.rules import Nodes, search_nodes, uniform_nodes
 from jaxcount.estimation.search import MAX_ITERATIONS, Endpoints, Search
 from jaxcount.estimation.starts import Starts
@@ -59,6 +59,28 @@ class Solution:
     @property
     def replications(self) -> int:
         return int(self.optima["replications"].iloc[0])
+
+    def __reduce__(self) -> tuple:
+        """Compiled programs belong to one process, so a copy evaluates the solution again."""
+        point = self.summit.point
+        place = (self.objective.layout, self.objective.sample, point.free, point.nodes)
+        return restore, (*place, self.summit.converged, self.check, self.starts, self.optima)
+
+
+def restore(
+    layout: Layout,
+    sample: Sample,
+    free: np.ndarray,
+    nodes: Nodes,
+    converged: bool,
+    check: NodeCheck | None,
+    starts: pd.DataFrame,
+    optima: pd.DataFrame,
+) -> Solution:
+    """One that was found before."""
+    objective = Objective(layout, sample, find_device(None))
+    summit = Summit(objective.at(free, nodes), objective.curvature(free, nodes), converged)
+    return Solution(objective, summit, check, starts, optima)
 
 
 @dataclass

@@ -99,8 +99,12 @@ def n_of(record: Record) -> str:
 
 def quadrature_of(record: Record) -> list[str]:
     """A phrase for each integral."""
-    phrases = []
+    phrases, model = [], record.estimates.model
     for row in record.quadrature.to_dict("records"):
+        families = [model.family_of(part) for part in row["integral"].split(" and ")]
+        if all(family and family.link == "identity" for family in families):
+            phrases.append(f"the closed form for the {row['integral']} effects")
+            continue
         grid = " x ".join([str(row["nodes"])] * int(row["dimension"]))
         rule = "Laplace approximation" if row["nodes"] == 1 else f"{grid} adaptive Gauss-Hermite nodes"
         check = "not checked against more nodes"
