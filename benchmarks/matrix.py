@@ -70,9 +70,11 @@ def print_warm(name: str, with_peers: bool) -> None:
     print_row(f"`{name}`", f"{fit.n_obs:,}", cell.nodes, loglik(fit), duration(seconds, compiled), *theirs)
 
 
-def print_cold(name: str) -> None:
-    case = CELLS[name].case
-    print_row(f"`{name}`", *(duration(one.seconds) for one in (case.cold_python(), *case.cold_and_cached())))
+def print_cold(name: str, with_peers: bool) -> None:
+    model, case, _ = CELLS[name]
+    ours = [duration(one.seconds) for one in (case.cold_python(), *case.cold_and_cached())]
+    shared = model.classes == 1 and model.family in other_tools.R_FAMILIES and not model.zero
+    print_row(f"`{name}`", *ours, duration(other_tools.glmm_cold(case)) if with_peers and shared else "")
 
 
 def labels(name: str) -> tuple[str, ...]:
@@ -103,9 +105,9 @@ def main() -> None:
         print_warm(name, not options.no_peers)
     cold = {"marked": [name for name in names if CELLS[name].cold], "all": names, "none": []}[options.cold]
     if cold:
-        print_header("Cell", "Python, empty cache", "Command, empty cache", "Command, filled cache")
+        print_header("Cell", "Python, empty cache", "Command, empty cache", "Command, filled cache", "glmm")
     for name in cold:
-        print_cold(name)
+        print_cold(name, not options.no_peers)
 
 
 if __name__ == "__main__":

@@ -39,22 +39,25 @@ def require_glmm() -> None:
 
 
 def glmm(case: Case, seconds: float = timing.REPEAT_SECONDS) -> Fits:
-    """Without its default refits and degrees of freedom, whose time would flatter us."""
     import glmm
 
-    data, (formula, family) = case.read(), _formula_and_family(case)
-    settings: dict[str, Any] = {"family": _GLMM_FAMILIES[family], "anova_test": "Wald"}
-    if family == "gaussian":
-        settings |= {"reml": False, "satterthwaite": False}
+    data, (formula, settings) = case.read(), _glmm_arguments(case)
     if "| row" in formula:
         data = data.assign(row=np.arange(len(data)))
 
     def fit(rows: Any) -> float:
-        return glmm.fit(rows, formula, nagq=case.arguments.get("nodes", 1), **settings).loglik
+        return glmm.fit(rows, formula, **settings).loglik
 
     fit(data[data["id"].isin(data["id"].unique()[:40])])
     times, logliks, _ = zip(*timing.repeats(lambda: fit(data), seconds), strict=True)
     return Fits(np.array(times), np.array(logliks))
+
+
+def glmm_cold(case: Case) -> float:
+    """The seconds of a whole Python process that reads the file and fits."""
+    formula, settings = _glmm_arguments(case)
+    call = f"glmm.fit(pandas.read_csv({str(case.path)!r}), {formula!r}, **{settings!r})"
+    return timing.cold([sys.executable, "-c", f"import glmm, pandas; {call}"]).seconds
 
 
 def flexmix(case: Case, seconds: float, effects: str = "") -> Fits:
@@ -91,6 +94,17 @@ def r_versions() -> str:
 def _formula_and_family(case: Case) -> tuple[str, str]:
     formula, family = case.arguments["formula"], case.arguments.get("family", "poisson")
     return (f"{formula} + (1 | row)", "poisson") if family == "poisson_lognormal" else (formula, family)
+
+
+def _glmm_arguments(case: Case) -> tuple[str, dict[str, Any]]:
+    """Without its default refits and degrees of freedom, whose time would flatter us."""
+    formula, family = _formula_and_family(case)
+    settings = {
+        "family": _GLMM_FAMILIES[family],
+        "nagq": case.arguments.get("nodes", 1),
+        "anova_test": "Wald",
+    }
+    return formula, settings | ({"reml": False, "satterthwaite": False} if family == "gaussian" else {})
 
 
 def _glmmtmb_command(case: Case, **limits: Any) -> list[str]:
