@@ -15,6 +15,7 @@ from benchmarks.printing import (
     print_row,
     verdict,
 )
+from benchmarks.synthetic import Model
 
 EXEMPT_SECONDS = 0.025
 # No fit is repeated, and no start of flexmix is begun, after this long.
@@ -27,11 +28,16 @@ class Peer(NamedTuple):
     loglik: float
 
 
+def is_plain(model: Model) -> bool:
+    """Whether it has no zero part, and a family that every peer knows."""
+    return model.family in other_tools.R_FAMILIES and not model.zero
+
+
 def peers(cell: Cell) -> list[Peer]:
     """Times those that fit the model at its nodes. Where glmm does so directly, glmmTMB is far slower."""
     model, case = cell.model, cell.case
     row_effect = model.family == "poisson_lognormal"
-    plain = model.family in other_tools.R_FAMILIES and not model.zero
+    plain = is_plain(model)
     if model.classes > 1:
         if not plain or (model.effects and model.family != "gaussian"):
             return []
@@ -73,7 +79,7 @@ def print_warm(name: str, with_peers: bool) -> None:
 def print_cold(name: str, with_peers: bool) -> None:
     model, case, _ = CELLS[name]
     ours = [duration(one.seconds) for one in (case.cold_python(), *case.cold_and_cached())]
-    shared = model.classes == 1 and model.family in other_tools.R_FAMILIES and not model.zero
+    shared = model.classes == 1 and is_plain(model)
     print_row(f"`{name}`", *ours, duration(other_tools.glmm_cold(case)) if with_peers and shared else "")
 
 

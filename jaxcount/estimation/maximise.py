@@ -64,10 +64,10 @@ class Solution:
         """Compiled programs belong to one process, so a copy evaluates the solution again."""
         point = self.summit.point
         place = (self.objective.layout, self.objective.sample, point.free, point.nodes)
-        return restore, (*place, self.summit.converged, self.check, self.starts, self.optima)
+        return _restore, (*place, self.summit.converged, self.check, self.starts, self.optima)
 
 
-def restore(
+def _restore(
     layout: Layout,
     sample: Sample,
     free: np.ndarray,
@@ -77,7 +77,6 @@ def restore(
     starts: pd.DataFrame,
     optima: pd.DataFrame,
 ) -> Solution:
-    """One that was found before."""
     objective = Objective(layout, sample, find_device(None))
     summit = Summit(objective.at(free, nodes), objective.curvature(free, nodes), converged)
     return Solution(objective, summit, check, starts, optima)

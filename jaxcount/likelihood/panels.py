@@ -105,7 +105,8 @@ def _term_rows(layout: Layout, sample: Sample, parts: tuple[str, ...]) -> list[R
     def rows(density: Density, y: np.ndarray, kept: np.ndarray | slice, *used: str) -> Rows:
         person = np.arange(sample.size) if used[0] == "distal" else sample.person
         scale = scales.get(used[0], 1.0)
-        designs = {part: _scaled(sample.designs[part].take(kept), scale) for part in used}
+        own = {part: sample.designs[part].take(kept) for part in used}
+        designs = {part: replace(design, offset=design.offset / scale) for part, design in own.items()}
         return Rows(density, used[0], y[kept] / scale, person[kept], designs)
 
     terms, every = [], slice(None)
@@ -120,8 +121,3 @@ def _term_rows(layout: Layout, sample: Sample, parts: tuple[str, ...]) -> list[R
     if "nonzero" in parts:
         terms.append(rows(Bernoulli(), sample.y > 0, every, "nonzero"))
     return terms
-
-
-def _scaled(design: Design, scale: float) -> Design:
-    """Stored by column, since `take` would otherwise copy all of a matrix for each piece that is packed."""
-    return Design(np.asfortranarray(design.fixed), design.offset / scale, np.asfortranarray(design.random))

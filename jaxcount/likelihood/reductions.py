@@ -102,12 +102,13 @@ class Packer:
         return Reduced(lengths, lambda bucket: _in_pieces(fill, bucket.cell_index(lengths, order)))
 
     def _squares(self, rows: Rows) -> Reduced:
-        lengths, offset = np.bincount(rows.person), rows.designs[rows.owner].offset
+        lengths, order = np.bincount(rows.person), np.argsort(rows.person, kind="stable")
+        offset = rows.designs[rows.owner].offset
         mean_square = (rows.y @ rows.y + offset @ offset) / len(offset)
         fill = partial(self._fill, rows, y=rows.y, weight=None)
 
         def pack(bucket: Bucket) -> Cells | Squares:
-            index = bucket.cell_index(lengths, np.argsort(rows.person, kind="stable"))
+            index = bucket.cell_index(lengths, order)
             suits = suits_squares(fill(index[:, :1, :, :_PERSONS_TRIED]), mean_square)
             return _in_pieces(lambda piece: as_squares(fill(piece)) if suits else fill(piece), index)
 

@@ -35,7 +35,9 @@ class Design:
     random: np.ndarray  # [row, effect]
 
     def take(self, rows: np.ndarray | slice) -> "Design":
-        return Design(self.fixed[rows], self.offset[rows], self.random[rows])
+        # Indexing can store by row, and packing would then copy the whole matrix for each of its pieces.
+        fixed, random = np.asfortranarray(self.fixed[rows]), np.asfortranarray(self.random[rows])
+        return Design(fixed, self.offset[rows], random)
 
     @property
     def columns(self) -> list[np.ndarray]:
