@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+# These two watch the process from now on, before the modules that need them are imported.
+from jaxcount import forks, sources  # noqa: F401
 from jaxcount.errors import InputError
 
 if TYPE_CHECKING:

@@ -11,6 +11,8 @@ LAYERS = [
     "errors",
     "options",
     "versions",
+    "sources",
+    "forks",
     "data",
     "model",
     "likelihood",

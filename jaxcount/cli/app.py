@@ -129,7 +129,6 @@ def study(
     progress: Annotated[bool, typer.Option(help="Show progress and the time remaining.")] = True,
 ) -> None:
     """Run or resume a simulation study of class enumeration."""
-    jaxcount.enable_compile_cache()
     options: dict[str, Any] = {"shard": shard, "scheduler": scheduler, "device": device, "progress": progress}
     result = jaxcount.run_study(config, out, replications=replications, report=report, **options)
     if result:

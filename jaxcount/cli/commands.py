@@ -22,7 +22,6 @@ def run_simulate(config: Path, out: Path, overwrite: bool, seed: int | None) -> 
 def run_compare(smaller: Path, larger: Path, source: Path, draws: int | None, seed: int) -> None:
     is_config = source.suffix.lower() == ".toml"
     data = fit_data(fit_settings(EnumerateSettings, source, {})) if is_config else source
-    jaxcount.enable_compile_cache()
     print(jaxcount.lr_test(jaxcount.load(smaller, data), jaxcount.load(larger, data), draws=draws, seed=seed))
 
 

@@ -96,7 +96,6 @@ def _begin(
             arguments.pop(name, None)
     new_rows = prediction_rows(settings, data) if settings.predict else None
     _import_estimator()
-    jaxcount.enable_compile_cache()
     return data, arguments, new_rows
 
 

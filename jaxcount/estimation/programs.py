@@ -1,11 +1,14 @@
 """The one place where functions are compiled and run."""
 
 import functools
+import gc
 import threading
+import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, Literal
 
 import jax
@@ -17,6 +20,7 @@ from jaxtyping import PyTree
 from jaxcount.errors import InputError
 from jaxcount.estimation import cache
 from jaxcount.estimation.threads import threads
+from jaxcount.forks import refuse_fork
 
 Device = Any
 Effort = Literal["most", "usual", "least"]
@@ -37,6 +41,11 @@ _EFFORTS: dict[Effort, dict[str, Any]] = {
     "least": {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": 0},
 }
 _PROGRAMS_KEPT = 256
+# A program holds hundreds of memory maps, and a process that reaches Linux's limit on them crashes.
+_SHARE_OF_MAPS = 0.5
+# However many maps the rest of the process holds, one fit's programs must not evict each other.
+_PROGRAMS_ALWAYS_KEPT = 32
+# The only lasting references to compiled programs, with the most recently requested last.
 _programs: OrderedDict[Hashable, Future] = OrderedDict()
 _lock = threading.Lock()
 # Tracing holds the interpreter's lock, so taking turns lets one program compile while the next is traced.
@@ -48,8 +57,13 @@ single_use = threading.Event()
 @contextmanager
 def settings() -> Iterator[None]:
     """What our JAX code assumes. These hold for one thread, so the caller's own are left alone."""
+    refuse_fork()
     with (
         jax.enable_x64(True),
+        # By default a GPU rounds the factors of a float32 product to 10 bits.
+        jax.default_matmul_precision("highest"),
+        jax.softmax_custom_jvp(False),
+        jax.no_tracing(False),
         jax.numpy_rank_promotion("allow"),
         jax.numpy_dtype_promotion("standard"),
         jax.debug_nans(False),
@@ -61,6 +75,7 @@ def settings() -> Iterator[None]:
 
 
 def find_device(name: str | None) -> Device:
+    refuse_fork()
     try:
         return jax.local_devices(backend=None if name is None else str(name))[0]
     except RuntimeError:
@@ -94,17 +109,27 @@ class Program:
     ) -> None:
         leaves, structure = jax.tree.flatten((data.leaves, arguments))
         shapes = tuple((leaf.shape, leaf.dtype) for leaf in leaves)
-        key = (function, data.structure, structure, shapes, effort, data.device)
+        refuse_fork()
+        self._function, self._effort = function, effort
+        self._form = (data.structure, structure, shapes, effort)
+        self._request(data, arguments)
+
+    def _request(self, data: Resident, arguments: tuple) -> Future:
+        key = (self._function, self._form, data.device, data.mesh)
         with _lock:
             if key not in _programs:
-                cache.follow_environment()
+                # Here, so that a bad folder is refused at once and is not remembered as the program's fault.
+                cache.current_folder()
                 _programs[key] = threads("compile", 3).submit(
-                    _compile, function, data, arguments, effort, key[1:-1]
+                    _compile, self._function, data, arguments, self._effort, self._form
                 )
             _programs.move_to_end(key)
-            self._compiled = _programs[key]
-            if len(_programs) > _PROGRAMS_KEPT:
-                _programs.popitem(last=False)
+            # Weak, or every fit that the user keeps would keep its programs from being freed.
+            self._kept = weakref.ref(_programs[key])
+            return _programs[key]
+
+    def _compiled(self, data: Resident, arguments: tuple) -> jax.stages.Compiled:
+        return (self._kept() or self._request(data, arguments)).result()
 
     def __call__(self, data: Resident, *arguments: PyTree) -> PyTree:
         """NumPy arrays in, and out."""
@@ -117,7 +142,8 @@ def run_all(calls: Sequence[tuple[Program, Resident, tuple]], workers: int = 1) 
     def run(share: Sequence[tuple[Program, Resident, tuple]]) -> list[PyTree]:
         with settings():
             queued = [
-                program._compiled.result()(data.leaves, arguments) for program, data, arguments in share
+                program._compiled(data, arguments)(data.leaves, arguments)
+                for program, data, arguments in share
             ]
             return jax.tree.map(np.asarray, queued)
 
@@ -140,6 +166,7 @@ def trace(function: Callable, data: Resident, arguments: tuple) -> jax.stages.Tr
 def _compile(
     function: Callable, data: Resident, arguments: tuple, effort: Effort, form: tuple
 ) -> jax.stages.Compiled:
+    _make_room()
     with settings(), jax.default_device(data.device):
         entry = None if data.mesh else cache.find_entry(function, form, data.device)
         compiled = cache.read(entry, data.device) if entry else None
@@ -149,9 +176,29 @@ def _compile(
             with _tracing:
                 lowered = trace(function, data, arguments).lower()
             compiled = lowered.compile(options)
-            if entry:
+            # Tracing may have imported code, and another thread may have changed a setting.
+            if entry and entry == cache.find_entry(function, form, data.device):
                 cache.write(entry, compiled)
         return compiled
+
+
+def _make_room() -> None:
+    """Drops the oldest programs. One that is wanted again is read from the disk, or compiled."""
+    while len(_programs) > _PROGRAMS_ALWAYS_KEPT and (len(_programs) > _PROGRAMS_KEPT or _short_of_maps()):
+        with _lock:
+            kept = max(len(_programs) * 3 // 4, _PROGRAMS_ALWAYS_KEPT)
+            while len(_programs) > kept:
+                _programs.popitem(last=False)
+        # JAX's objects refer to each other in circles.
+        gc.collect()
+
+
+def _short_of_maps() -> bool:
+    try:
+        limit = int(Path("/proc/sys/vm/max_map_count").read_text())
+        return Path("/proc/self/maps").read_bytes().count(b"\n") > _SHARE_OF_MAPS * limit
+    except OSError:
+        return False
 
 
 @functools.cache
