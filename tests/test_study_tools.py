@@ -12,6 +12,7 @@ import jaxcount as jc
 from jaxcount.api.fitted import Fitted
 from jaxcount.api.prepare import prepare
 from jaxcount.api.request import Request
+from jaxcount.study import tools
 from jaxcount.study.conditions import Settings
 from jaxcount.study.recovery import match_classes
 from jaxcount.study.summaries import CRITERIA, choice_rates, choices
@@ -86,6 +87,25 @@ def test_real_classes_beat_a_rival_and_have_power():
     assert study.choices.query("criterion == 'bic' and classes == 2")["rate"].item() >= 0.9
     assert study.parameters.query("versus == 2 and term == 'time'")["joint_power"].item() >= 0.9
     assert "1 minus 2" in str(study)
+
+
+@pytest.mark.parametrize("classes, replications", [(2, 3), ([2], 23)])
+def test_power_fits_only_what_was_asked_for(monkeypatch, classes, replications):
+    fit = jc.fit(data=simulated([{"count": curve} for curve in CURVES]), classes=2, starts=8, **MODEL)
+    batches, run_batch = [], tools.run_batch
+    monkeypatch.setattr(tools, "run_batch", lambda *job: batches.append(run_batch(*job)) or batches[-1])
+    jc.power(fit, 60, classes=classes, replications=replications, starts=8)
+    fitted = [
+        pair for one in batches for pair in zip(one.fits["replication"], one.fits["classes"], strict=True)
+    ]
+    assert fitted == [(number + 1, 2) for number in range(replications)]
+
+
+def test_power_refuses_other_classes_than_the_formulas_list():
+    data = simulated([{"count": curve} for curve in CURVES])
+    fit = jc.fit(["y ~ time", "y ~ 1"], data, subject="id", starts=8)
+    with pytest.raises(jc.InputError, match="a formula for each of its 2 classes"):
+        jc.power(fit, 60, classes=[3])
 
 
 @pytest.mark.slow

@@ -1,12 +1,25 @@
-"""A progress bar that appears only when the work is slow."""
+"""A progress bar, or without a terminal a log, that appears only when the work is slow."""
 
-import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from jaxcount.report.log import is_watched, progress_log
+
 _PATIENCE = 1.0
+
+
+class _Lines:
+    def __init__(self, log: Callable[[str, str], None]) -> None:
+        self._lock, self._log = threading.Lock(), log
+        self._stage, self._done = "", 0
+
+    def report(self, stage: str, total: int, newly_done: int) -> None:
+        with self._lock:
+            self._done = self._done * (stage == self._stage) + newly_done
+            self._stage = stage
+            self._log(stage, f"{self._done:,} of {total:,}" if total > 1 else "")
 
 
 class _Bar:
@@ -62,12 +75,14 @@ class _Bar:
 def progress_bar(wanted: bool | None) -> Iterator[Callable[[str, int, int], None]]:
     """Yields a function of a stage's name, its total, and how much is newly done.
 
-    By default the bar shows on terminals and in notebooks.
+    The bar shows on terminals and in notebooks, and lines are logged elsewhere.
     """
-    if wanted is None:
-        wanted = "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty())
-    if not wanted:
+    if wanted is not None and not wanted:
         yield lambda stage, total, newly_done: None
+        return
+    if not is_watched():
+        with progress_log("Starting", at_once=bool(wanted)) as log:
+            yield _Lines(log).report
         return
     bar = _Bar()
     timer = threading.Timer(_PATIENCE, bar.show)

@@ -6,20 +6,21 @@ import os
 import re
 import sys
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from datetime import timedelta
 from functools import lru_cache
 
 from jaxcount.errors import InputError
 from jaxcount.estimation.programs import find_device
 from jaxcount.options import check_whole
+from jaxcount.report.log import is_watched, progress_log
 from jaxcount.study.conditions import MAX_REPLICATIONS, Description, Settings, list_conditions
 from jaxcount.study.folder import RELEASE, Batch, Folder
 from jaxcount.study.replications import run_batch
 from jaxcount.study.sources import Simulated
 
 _QUEUED = 2000
-_SECONDS_BETWEEN_LINES = 30
 
 
 def run(
@@ -56,7 +57,7 @@ def run(
         batches: Iterable[Batch] = (compute(text, *job, device) for job in jobs)
     else:
         batches = _on_cluster(scheduler, text, jobs, device)
-    for batch in with_progress(batches, len(jobs), settings.batch, progress):
+    for batch in with_progress(batches, [settings.batch] * len(jobs), progress):
         folder.write(batch)
     return all(folder.read(*job) for job in absent)
 
@@ -111,24 +112,26 @@ def _on_cluster(
             running.update(list(itertools.islice(waiting, 1)))
 
 
-def with_progress(batches: Iterable[Batch], count: int, size: int, wanted: bool | None) -> Iterator[Batch]:
+def with_progress(batches: Iterable[Batch], sizes: Sequence[int], wanted: bool | None) -> Iterator[Batch]:
     """A line that is rewritten on a terminal or in a notebook, and repeated now and then in a log."""
-    live = "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty())
-    if not (count and (live if wanted is None else wanted)):
+    if not sizes or (wanted is not None and not wanted):
         yield from batches
         return
+    total, began = sum(sizes), time.monotonic()
+    stage = "Study"
+    with _live_line() if is_watched() else progress_log(stage, at_once=bool(wanted)) as show:
+        show(stage, f"0 of {total:,} replications, starting")
+        for batch, done in zip(batches, itertools.accumulate(sizes), strict=True):
+            yield batch
+            spent = time.monotonic() - began
+            left = timedelta(seconds=round(spent / done * (total - done)))
+            rest = f"about {left} left" if done < total else f"in {timedelta(seconds=round(spent))}"
+            show(stage, f"{done:,} of {total:,} replications, {rest}")
 
-    def show(done: int, rest: str) -> None:
-        line = f"{done * size:,} of {count * size:,} replications, {rest}"
-        print(f"\r{line:<70}" if live else line, end="\n" * (done == count or not live), file=sys.stderr)
-        sys.stderr.flush()
 
-    show(0, "starting")
-    began = shown = time.monotonic()
-    for done, batch in enumerate(batches, 1):
-        yield batch
-        now = time.monotonic()
-        if live or done in (1, count) or now - shown > _SECONDS_BETWEEN_LINES:
-            spent, shown = now - began, now
-            left = timedelta(seconds=round(spent / done * (count - done)))
-            show(done, f"about {left} left" if done < count else f"in {timedelta(seconds=round(spent))}")
+@contextmanager
+def _live_line() -> Iterator[Callable[[str, str], None]]:
+    try:
+        yield lambda stage, detail: print(f"\r{detail:<70}", end="", file=sys.stderr, flush=True)
+    finally:
+        print(file=sys.stderr, flush=True)

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
@@ -26,7 +27,18 @@ from jaxcount.study.runner import with_progress
 from jaxcount.study.sources import Resampled, Series, Truth, prepare_series
 
 _MOST_SUBJECTS = 1_000_000
-_NOT_REPEATED = {"finalists", "families", "structures", "variants", "rivals", "blrt"}
+_NOT_REPEATED = {"finalists", "families", "structures", "variants", "rivals", "blrt", "out"}
+
+
+@dataclass(frozen=True)
+class _Bounded(Settings):
+    """A folder's last batch runs whole, so that it can be extended. With no folder, it ends at `last`."""
+
+    last: int = MAX_REPLICATIONS
+
+    def numbers(self, batch: int) -> range:
+        whole = super().numbers(batch)
+        return range(whole.start, min(whole.stop, self.last + 1))
 
 
 def are_classes_real(
@@ -75,7 +87,7 @@ def are_classes_real(
 
     _, solution, plan = asked[0]._with_data()
     settings = Settings(
-        plan.seed, starts, _batch_size(len(examples[0].sample.y)), plan.nodes, bic_n=asked[0].bic_n
+        plan.seed, starts, _batch_size(len(examples[0].sample.y), draws), plan.nodes, bic_n=asked[0].bic_n
     )
     series = {found.table["model"].iloc[0]: examples}
     study = _study(rival, series, [None], settings, draws, solution.objective.device, progress)
@@ -108,7 +120,8 @@ def power(
     Parameters
     ----------
     classes
-        The numbers to try; by default, from 1 to one more than the fit has.
+        The numbers to try; by default, from 1 to one more than the fit has. A fit with a formula for each
+        class has only its own number.
     blrt
         Draws for the bootstrap likelihood-ratio test in each replication; none by default.
     """
@@ -118,15 +131,27 @@ def power(
     _refuse_weights(set(fit.weights))
     check_whole("replications", replications, 1, MAX_REPLICATIONS)
     listed: list[Any] = list(subjects) if isinstance(subjects, Iterable) else [subjects]
+    request = prepared.request
+    by_class = any(
+        isinstance(own, list | tuple) for own in (request.formula, request.hurdle, request.zero_inflated)
+    )
     if classes is None:
-        # A value that is held in one class says nothing of a model with other classes.
-        tied = prepared.model.subject is None or any(klass for klass, _, _ in prepared.model.fixed)
+        # A formula or a value for one class says nothing of a model with other classes.
+        tied = (
+            by_class or prepared.model.subject is None or any(klass for klass, _, _ in prepared.model.fixed)
+        )
         classes = fit.classes if tied else range(1, fit.classes + 2)
-    requests = model_series(prepared.request, classes, {fit.family: {}})
+    counts = list(itertools.islice(classes, 100)) if isinstance(classes, Iterable) else [classes]
+    if by_class and any(count != fit.classes for count in counts):
+        raise InputError(
+            f"`classes` is {counts}, but the fit has a formula for each of its {fit.classes} classes. "
+            "Leave out `classes`, or give a fit with one formula for all."
+        )
+    requests = model_series(request, counts, {fit.family: {}})
     series = prepare_series(requests, prepared.rows)
     least = max(series[fit.family][-1].model.classes, 2)
     sizes = [check_whole("subjects", size, least, _MOST_SUBJECTS) for size in listed or [None]]
-    batch = _batch_size(max(sizes) * fit.n_obs // fit.n_subjects)
+    batch = _batch_size(max(sizes) * fit.n_obs // fit.n_subjects, replications)
     settings = Settings(seed, starts, batch, plan.nodes, fit.se, fit.bic_n, blrt=blrt, alpha=alpha)
     return _study(fit, series, sizes, settings, replications, find_device(device), progress)
 
@@ -145,12 +170,16 @@ def _study(
     names = {"truth": "Fitted model", "true_classes": fit.classes}
     labels = [{"condition": n, **names, "subjects": size or design.size} for n, size in enumerate(sizes, 1)]
     jobs = list(itertools.product(range(1, len(sizes) + 1), settings.batches(replications)))
-    batches = (run_batch(sources[condition - 1], settings, condition, own, device) for condition, own in jobs)
-    return gather(with_progress(batches, len(jobs), settings.batch, progress), labels, settings, replications)
+    bounded = _Bounded(**asdict(settings), last=replications)
+    batches = (run_batch(sources[condition - 1], bounded, condition, own, device) for condition, own in jobs)
+    counts = [len(bounded.numbers(own)) for _, own in jobs]
+    return gather(with_progress(batches, counts, progress), labels, settings, replications)
 
 
-def _batch_size(rows: int) -> int:
-    return int(np.clip(ROWS_AT_ONCE // rows, 1, Settings.batch))
+def _batch_size(rows: int, replications: int) -> int:
+    """Equal batches, if they are not much smaller, since a shorter last one may compile its own programs."""
+    most = int(np.clip(ROWS_AT_ONCE // rows, 1, min(Settings.batch, replications)))
+    return next((size for size in range(most, most // 2, -1) if replications % size == 0), most)
 
 
 def _refuse_weights(names: set[str]) -> None:
