@@ -76,7 +76,7 @@ def test_example_configs_are_valid(config):
     ("function", "settings", "elsewhere"),
     [
         ("fit", FitSettings, set()),
-        ("enumerate_classes", EnumerateSettings, {"arguments"}),
+        ("enumerate_classes", EnumerateSettings, {"arguments", "out"}),
         ("simulate", SimulateSettings, {"shares"}),
         ("read", ReadSettings, {"source", "subject"}),
     ],
@@ -267,10 +267,34 @@ def test_enumerates_and_writes_the_best_or_the_chosen_fit(run, mixture):
     assert "VLMR" in run(*command, "--out", "best")
     table = pd.read_csv("best/enumeration.csv", index_col="classes")
     assert table["n_params"].to_dict() == {2: 5, 3: 8}
-    assert {path.name for path in Path("best").iterdir()} == {*FIT_FILES, "enumeration.csv"}
+    assert {path.name for path in Path("best").iterdir()} == {*FIT_FILES, "enumeration.csv", "models"}
     assert jc.load("best/fit.json").loglik == pytest.approx(table.loc[3, "loglik"])
     run(*command, "--out", "chosen", "--final-classes", 2)
     assert jc.load("chosen/fit.json").loglik == pytest.approx(table.loc[2, "loglik"])
+
+
+def test_an_enumeration_resumes_until_it_has_finished(run, mixture, monkeypatch):
+    command = ["enumerate", *MIXTURE, "--classes", "2-3", "--no-rivals", "--no-report", "--out", "out"]
+    command += ["--posterior", "p.dta"]
+
+    def stop(_):
+        raise SystemExit(0)
+
+    with monkeypatch.context() as patch:
+        patch.setattr("jaxcount.cli.results.Results.finish", stop)
+        run(*command)
+    table, params = Path("out/enumeration.csv").read_text(), Path("out/params.csv").read_text()
+    monkeypatch.setattr("jaxcount.api.enumeration.fit_prepared", lambda *_, **__: pytest.fail("fitted again"))
+    assert "exists" in run(*command, "--seed", 1, refused=True)
+    Path("out/params.csv").write_text("the user's own")
+    assert "params.csv exists" in run(*command, refused=True)
+    Path("out/params.csv").unlink()
+    run(*command)
+    assert (Path("out/enumeration.csv").read_text(), Path("out/params.csv").read_text()) == (table, params)
+    assert {path.name for path in Path("out").iterdir()} == {*FIT_FILES, "enumeration.csv", "models"}
+    assert "exists" in run(*command, refused=True)
+    run(*command, "--overwrite", "--final-classes", 2)
+    assert jc.load("out/fit.json").classes == 2
 
 
 def test_stepwise_leaves_the_classes_alone(run, mixture):

@@ -1,7 +1,8 @@
 """`enumerate_classes`: one table over numbers of classes, families and random structures."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from jaxcount.api.fitting import Options, fit_prepared, split_arguments
+from jaxcount.api.model_folder import FolderError, ModelFolder, NoFolder, Row
 from jaxcount.api.prepare import Prepared, prepare_rows, shared_rows
 from jaxcount.api.reporting import EnumerationReporting
 from jaxcount.api.request import Formulas
@@ -51,6 +53,7 @@ def enumerate_classes(
     rivals: bool = True,
     blrt: int = 0,
     blrt_starts: int = 50,
+    out: str | os.PathLike[str] | None = None,
     progress: bool | None = None,
     **arguments: Any,
 ) -> Enumeration:
@@ -71,6 +74,9 @@ def enumerate_classes(
         Whether to add one-class models with a random slope, and with overdispersion too.
     blrt, blrt_starts
         Draws for the bootstrap likelihood-ratio test, and random starts for each model in each draw.
+    out
+        A folder, in whose `models` each model is saved as it finishes. A later call fits only those that
+        it does not find there for the same data, arguments and release.
     **arguments
         As for `fit`. `membership` is left out of the one-class models.
     """
@@ -89,51 +95,74 @@ def enumerate_classes(
     rows = shared_rows(requests, data)
     prepared = {label: [prepare_rows(request, rows) for request in own] for label, own in series.items()}
 
-    fits, table, notes = [], [], []
+    challengers = rival_requests(next(iter(prepared.values()))[0], requests) if rivals else {}
+    folder = NoFolder() if out is None else ModelFolder(out, rows, options, (draws, blrt_starts))
+
+    notes = []
     with progress_bar(progress) as report:
+        run = _Run(options, draws, blrt_starts, folder, report, len(requests) + len(challengers))
         for label, models in prepared.items():
-            for previous, fit in _fit_series(label, models, options, report):
-                row = table_row(label, False, fit, fit._with_data().solution)
-                fits.append(fit)
-                table.append(row | _tests(previous, fit, draws, blrt_starts, report))
-        if rivals:
-            for label, request in rival_requests(next(iter(prepared.values()))[0], requests).items():
-                try:
-                    fit = _fit(label, prepare_rows(request, rows), options, report)
-                except InputError as error:
-                    notes.append(f"The rival with a {label.lower()} could not be fitted. {error}")
-                    continue
-                fits.append(fit)
-                table.append(table_row(label, True, fit, fit._with_data().solution))
-    frame = pd.DataFrame(table)
+            run.add_series(label, models)
+        for label, request in challengers.items():
+            try:
+                run.add_series(label, [prepare_rows(request, rows)], rival=True)
+            except FolderError:
+                raise
+            except InputError as error:
+                notes.append(f"The rival with a {label.lower()} could not be fitted. {error}")
+        report(f"Finished {len(run.fits)} models", 1, 1)
+    frame = pd.DataFrame(run.table)
     frame = frame[[name for name in frame if name not in ("outcomes", "flags")] + ["outcomes", "flags"]]
-    return Enumeration(frame, tuple(fits), (*table_notes(frame), *notes, *rows.notes))
+    return Enumeration(frame, tuple(run.fits), (*table_notes(frame), *notes, *rows.notes))
 
 
-def _fit_series(
-    label: str, models: list[Prepared], options: Options, report: Report
-) -> Iterator[tuple[Fit | None, Fit]]:
-    """Each fit, with the one before it if that is its special case of one class less."""
-    last: Fit | None = None
-    for prepared in models:
-        if last and not is_one_class_less(last.estimates.model, prepared.model):
-            last = None
-        fit = _fit(label, prepared, options, report, last)
-        yield last, fit
-        last = fit
+@dataclass
+class _Run:
+    """The fits and the table's rows so far."""
+
+    options: Options
+    draws: int
+    blrt_starts: int
+    folder: ModelFolder | NoFolder
+    report: Report
+    total: int
+    fits: list[Fit] = field(default_factory=list)
+    table: list[Row] = field(default_factory=list)
+
+    def add_series(self, label: str, models: list[Prepared], rival: bool = False) -> None:
+        """Each model starts from, and is tested against, the last if that is its case of one class less."""
+        fewer: Fit | None = None
+        name = None
+        for prepared in models:
+            if fewer and not is_one_class_less(fewer.estimates.model, prepared.model):
+                fewer = name = None
+            title = f"Model {len(self.fits) + 1} of {self.total} ({label}, K = {prepared.model.classes})"
+            self.report(title, 1, 0)
+            report = partial(_report_within, self.report, title)
+            name = self.folder.name(label, prepared.request, after=name)
+            fit = self.folder.fit(name, partial(_fit, prepared, self.options, report, fewer))
+            self.table.append(self.folder.row(name, partial(self._row, label, rival, fewer, fit, report)))
+            self.fits.append(fit)
+            fewer = fit
+
+    def _row(self, label: str, rival: bool, fewer: Fit | None, fit: Fit, report: Report) -> Row:
+        row = table_row(label, rival, fit, fit._with_data().solution)
+        return row | _tests(fewer, fit, self.draws, self.blrt_starts, report)
 
 
-def _fit(label: str, prepared: Prepared, options: Options, report: Report, fewer: Fit | None = None) -> Fit:
+def _report_within(report: Report, title: str, stage: str, total: int, done: int) -> None:
+    report(f"{title}, {stage.lower()}", total, done)
+
+
+def _fit(prepared: Prepared, options: Options, report: Report, fewer: Fit | None) -> Fit:
     classes = prepared.model.classes
     if classes == 1:
         options = replace(options, plan=replace(options.plan, starts=None, finalists=None))
     if (options.reference_class or 0) > classes:
         options = replace(options, reference_class=None)
-
-    def named(stage: str, total: int, done: int) -> None:
-        report(f"{label}, K = {classes}: {stage.lower()}", total, done)
-
-    return fit_prepared(prepared, options, named, fewer=fewer._with_data().solution.params if fewer else None)
+    return fit_prepared(
+        prepared, options, report, fewer=fewer._with_data().solution.params if fewer else None
+    )
 
 
 def _tests(fewer: Fit | None, more: Fit, draws: int, starts: int, report: Report) -> dict[str, float]:
@@ -142,7 +171,7 @@ def _tests(fewer: Fit | None, more: Fit, draws: int, starts: int, report: Report
         null, (prepared, larger, plan) = fewer._with_data().solution, more._with_data()
         tests["vlmr_p"] = vlmr_p_value(null, larger, prepared.score_weights)
         if draws:
-            done = partial(report, f"Bootstrap, K = {more.classes}", draws + 1)
+            done = partial(report, "Bootstrap", draws + 1)
             tests["blrt_p"], tests["blrt_failed"] = bootstrap_test(
                 null, larger, draws, starts, plan.seed, done
             )

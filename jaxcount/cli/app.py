@@ -77,6 +77,8 @@ def fit(source: Source, out: Folder = None, overwrite: Overwrite = False, **opti
 def enumerate_(source: Source, out: Folder = None, overwrite: Overwrite = False, **options: Any) -> None:
     """Compare numbers of classes, families and formulas.
 
+    With --out, each model is saved as it finishes, and the same command resumes an interrupted run.
+
     Options override the config's keys of the same names. Those from --names on belong in its [read] table.
     """
     from jaxcount.cli.fitting import run_enumerate

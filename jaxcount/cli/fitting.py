@@ -2,6 +2,7 @@
 
 import gc
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -14,6 +15,7 @@ from jaxcount.cli.config import fit_settings, simulate_settings
 from jaxcount.cli.inputs import fit_data, parameter_table, prediction_rows
 from jaxcount.cli.results import Results, check_outputs
 from jaxcount.cli.settings import EnumerateSettings, FitArguments, FitSettings
+from jaxcount.cli.unfinished import Unfinished
 from jaxcount.data.output import table_format
 from jaxcount.errors import InputError
 
@@ -43,7 +45,8 @@ def run_fit(source: Path, out: Path | None, overwrite: bool, options: Mapping[st
 
 def run_enumerate(source: Path, out: Path | None, overwrite: bool, options: Mapping[str, Any]) -> None:
     settings = fit_settings(EnumerateSettings, source, options)
-    results = Results(out, overwrite)
+    command = repr(replace(settings, progress=None, device=None))
+    results = Results(out, overwrite, Unfinished(out, command) if out else None)
     chosen = settings.final_model is not None or settings.final_classes is not None
     if settings.variants and settings.final_model not in (None, *settings.variants):
         raise InputError(f"`final_model` is {settings.final_model!r}. Choose from {list(settings.variants)}.")
@@ -52,7 +55,9 @@ def run_enumerate(source: Path, out: Path | None, overwrite: bool, options: Mapp
     arguments |= {name: value for name, value in settings.given().items() if name in _COMPARISONS}
     if settings.variants:
         arguments["variants"] = {label: _arguments(variant) for label, variant in settings.variants.items()}
-    enumeration = jaxcount.enumerate_classes(data=data, **arguments)
+    enumeration = jaxcount.enumerate_classes(data=data, out=out, **arguments)
+    if out:
+        results.written.append("models/")
     results.table("enumeration.csv", enumeration.table)
     try:
         fit = enumeration.fits[_final_row(enumeration.table, settings)] if chosen else enumeration.best
@@ -85,7 +90,8 @@ def _begin(
         table_format(settings.posterior)
         targets.append(Path(settings.posterior).expanduser())
     inputs = [source, settings.data, settings.simulate, settings.predict, settings.start_values]
-    check_outputs(targets, results.overwrite, [*inputs, simulation and simulation.data])
+    for target in targets:
+        check_outputs([target], results.may_replace(target), [*inputs, simulation and simulation.data])
 
     data, arguments = fit_data(settings), _arguments(settings)
     if settings.read is not None:
@@ -144,7 +150,9 @@ def _write_fit(fit: "Fit", results: Results) -> None:
 
 def _follow_up(fit: "Fit", settings: FitSettings, new_rows: pd.DataFrame | None, results: Results) -> None:
     if posterior := settings.posterior:
-        results.attempt("--posterior", lambda: fit.export_posterior(posterior, results.overwrite))
+        results.attempt(
+            "--posterior", lambda: results.export(Path(posterior).expanduser(), fit.export_posterior)
+        )
     if new_rows is not None:
         results.attempt("--predict", lambda: _predict(fit, new_rows, results))
     if settings.stepwise:

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from jaxcount.data.drafts import check_writable
+from jaxcount.cli.unfinished import Unfinished
+from jaxcount.data.drafts import check_writable, drafted
 from jaxcount.data.output import write_csv
 from jaxcount.errors import InputError
 
@@ -27,13 +28,27 @@ class Results:
 
     folder: Path | None
     overwrite: bool
+    # For a command that resumes.
+    unfinished: Unfinished | None = None
     written: list[str] = field(default_factory=list)
     status: int = 0
 
+    def may_replace(self, path: Path) -> bool:
+        return self.overwrite or bool(self.unfinished and self.unfinished.wrote(path))
+
     def write(self, name: str, writer: Callable[[Path, bool], object]) -> None:
         if self.folder is not None:
-            writer(self.folder / name, self.overwrite)
+            self.export(self.folder / name, writer)
             self.written.append(name)
+
+    def export(self, path: Path, writer: Callable[[Path, bool], object]) -> None:
+        if self.unfinished is None:
+            writer(path, self.overwrite)
+            return
+        # Noted before it takes its name, so that no kill leaves a file that blocks the next run.
+        with drafted(path, self.may_replace(path), keep_suffix=True) as draft:
+            writer(draft, True)
+            self.unfinished.add(draft)
 
     def table(self, name: str, frame: pd.DataFrame, title: str | None = None) -> None:
         """With a `title`, it is printed too."""
@@ -58,6 +73,8 @@ class Results:
             print(f"Error: {what} failed. {error if refused else repr(error)}", file=sys.stderr)
 
     def finish(self) -> None:
+        if self.unfinished:
+            self.unfinished.finish()
         if self.written:
             self.show(f"\nWrote {', '.join(self.written)} to {self.folder}.")
         if self.status:

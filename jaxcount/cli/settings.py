@@ -97,7 +97,7 @@ class FitArguments(ModelSettings):
     se: str | None = _option("The kind of standard errors.", "hessian|sandwich")
     bic_n: str | None = _option("What the n of BIC counts.", "subjects|rows")
     device: str | None = _option("Where to compute.", "cpu|gpu")
-    progress: bool | None = _option("Show a progress bar; by default on a terminal.", typed_as=bool)
+    progress: bool | None = _option("Show progress: a bar on a terminal, or else a log.", typed_as=bool)
 
 
 @dataclass(frozen=True)

@@ -27,12 +27,12 @@ def check_writable(path: str | os.PathLike[str], overwrite: bool) -> None:
 
 
 @contextmanager
-def drafted(path: str | os.PathLike[str], overwrite: bool) -> Iterator[Path]:
+def drafted(path: str | os.PathLike[str], overwrite: bool, keep_suffix: bool = False) -> Iterator[Path]:
     """A temporary name to write to, which becomes `path` if the block succeeds."""
     target = Path(path).expanduser()
     check_writable(target, overwrite)
     # Beside the target, because a rename is atomic only within one file system.
-    draft = target.with_name(f".jaxcount-{secrets.token_hex(8)}.tmp")
+    draft = target.with_name(f".jaxcount-{secrets.token_hex(8)}.tmp{target.suffix if keep_suffix else ''}")
     _unfinished.add(draft)
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
