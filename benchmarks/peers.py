@@ -150,9 +150,9 @@ class Job(NamedTuple):
 
 
 JOBS = (
-    Job("poisson", "rapi_5_classes", hits, 1000),
-    Job("poisson", "toronto_5_classes", hits, 1000),
-    Job("poisson", "smoking_5000_5_classes", hits, 1000),
+    Job("poisson", "rapi_5_classes", hits, 2500),
+    Job("poisson", "toronto_5_classes", hits, 2500),
+    Job("poisson", "smoking_5000_5_classes", hits, 2500),
     Job("poisson", "continuous_5_classes", hits, 100),
     Job("poisson", "smoking_3_classes_intercepts", starts, 100),
     Job("poisson", "smoking_3_classes_intercepts", starts_cold, 10),

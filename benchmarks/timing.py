@@ -3,6 +3,7 @@
 import compileall
 import json
 import os
+import signal
 import statistics
 import subprocess
 import sys
@@ -10,7 +11,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -82,10 +83,13 @@ def other_counts(data: pd.DataFrame, formula: str) -> pd.DataFrame:
     return data.assign(**{outcome: 1 - values if values.isin((0, 1)).all() else values + (values > 0)})
 
 
-def cold(command: Sequence[Any]) -> Process:
-    """A whole new process with an empty compile cache; its result is what it prints."""
+def cold(command: Sequence[Any], tree: Path | None = None, limit: int = 0) -> Process:
+    """A whole new process with an empty compile cache; its result is what it prints.
+
+    It imports jaxcount from the folder `tree`, if that is given. SIGALRM ends it after `limit` seconds.
+    """
     with tempfile.TemporaryDirectory() as empty:
-        return _process(command, empty)
+        return _process(command, empty, tree, limit)
 
 
 def cold_and_cached(command: Sequence[Any]) -> tuple[Process, Process]:
@@ -94,13 +98,17 @@ def cold_and_cached(command: Sequence[Any]) -> tuple[Process, Process]:
         return _process(command, folder), _process(command, folder)
 
 
-def _process(command: Sequence[Any], cache_folder: str) -> Process:
+def _process(command: Sequence[Any], cache_folder: str, tree: Path | None = None, limit: int = 0) -> Process:
     _compile_bytecode()
     with tempfile.TemporaryFile("w+") as printed:
         environment = os.environ | {"JAXCOUNT_CACHE": cache_folder}
         environment.pop("JAX_COMPILATION_CACHE_DIR", None)
+        if tree:
+            # A safe path leaves out the working directory, which would come before `tree`.
+            environment |= {"PYTHONPATH": f"{tree}{os.pathsep}{ROOT}", "PYTHONSAFEPATH": "1"}
+        words, alarm = [str(word) for word in command], partial(signal.alarm, limit) if limit else None
         began = time.perf_counter()
-        with subprocess.Popen([str(word) for word in command], stdout=printed, env=environment) as child:
+        with subprocess.Popen(words, stdout=printed, env=environment, preexec_fn=alarm) as child:
             _, status, usage = os.wait4(child.pid, 0)
             seconds = time.perf_counter() - began
         if status:
@@ -120,11 +128,11 @@ def command_line(command: str, data: Path, arguments: dict[str, Any]) -> Iterato
         yield [sys.executable, "-m", "jaxcount", command, config]
 
 
-def cold_call(function: Callable, *arguments: Any) -> Process:
+def cold_call(function: Callable, *arguments: Any, tree: Path | None = None) -> Process:
     """A benchmark's own function in a new process. Its arguments are literals and its result is JSON."""
     module, name = Path(function.__code__.co_filename).stem, function.__name__
     code = f"import json; from benchmarks.{module} import {name}; print(json.dumps({name}(*{arguments!r})))"
-    process = cold([sys.executable, "-c", code])
+    process = cold([sys.executable, "-c", code], tree)
     return process._replace(result=json.loads(process.result.splitlines()[-1]))
 
 
