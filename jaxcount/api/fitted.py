@@ -8,7 +8,8 @@ import pandas as pd
 from jaxcount.api.prepare import Prepared
 from jaxcount.api.simulation import simulated_frame
 from jaxcount.errors import InputError
-from jaxcount.estimation.maximise import Plan, Solution
+from jaxcount.estimation.maximise import Plan
+from jaxcount.estimation.solution import Solution
 from jaxcount.inference import effects
 from jaxcount.inference.record import Record
 from jaxcount.inference.saving.documents import Json

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -13,13 +12,12 @@ from jaxcount.api.result import Fit, make_fit
 from jaxcount.api.values import Given, read_values
 from jaxcount.errors import InputError
 from jaxcount.estimation.accuracy import MAX_GRID
-from jaxcount.estimation.maximise import MOST_STARTS, Plan, Report, maximise
+from jaxcount.estimation.maximise import MOST_STARTS, Estimator, Plan, Report, Task
 from jaxcount.estimation.memory import check_size
 from jaxcount.estimation.programs import Device, find_device
 from jaxcount.estimation.rules import dimensions
 from jaxcount.estimation.starts import Starts
 from jaxcount.estimation.threads import one_blas_thread
-from jaxcount.inference.prediction.means import relabel
 from jaxcount.likelihood.quadrature import MAX_NODES
 from jaxcount.model.layout import Layout, make_layout
 from jaxcount.model.spec import Sample
@@ -172,33 +170,36 @@ def split_arguments(formula: Formulas, arguments: Mapping[str, Any]) -> tuple[Re
 
 
 @one_blas_thread()
+def make_estimator(prepared: Prepared, options: Options, room: int = 0) -> Estimator:
+    """Refuses what cannot be fitted, and begins to compile the rest."""
+    model, sample, plan = prepared.model, prepared.sample, options.plan
+    if options.reference_class is not None:
+        check_whole("reference_class", options.reference_class, 1, model.classes)
+    if max(plan.nodes_for(model) or [1]) ** max(dimensions(model)) > MAX_GRID:
+        raise InputError(
+            f"`nodes` is {plan.nodes} in each of {max(dimensions(model))} dimensions, and the limit is "
+            f"{MAX_GRID:,} in all. Use at most {int(MAX_GRID ** (1 / max(dimensions(model))))}."
+        )
+    check_size(model, sample, plan.starts or MOST_STARTS)
+    return Estimator(make_layout(model, sample), [sample], plan, options.device, room)
+
+
+@one_blas_thread()
 def fit_prepared(
     prepared: Prepared,
     options: Options,
     report: Report,
     start_values: Given | None = None,
     fewer: np.ndarray | None = None,
+    room: int = 0,
 ) -> Fit:
     """Splits of `fewer`, the params of a solution with one class less, are extra starts."""
-    model, sample, plan = prepared.model, prepared.sample, options.plan
-    sampled = prepared.request.sampling_weights is not None
-    if options.reference_class is not None:
-        check_whole("reference_class", options.reference_class, 1, model.classes)
-    if (plan.nodes or 1) ** max(dimensions(model)) > MAX_GRID:
-        raise InputError(
-            f"`nodes` is {plan.nodes} in each of {max(dimensions(model))} dimensions, and the limit is "
-            f"{MAX_GRID:,} in all. Use at most {int(MAX_GRID ** (1 / max(dimensions(model))))}."
-        )
-    check_size(model, sample, plan.starts or MOST_STARTS)
-    layout = make_layout(model, sample)
-    given = np.zeros((0, *layout.origin.shape)) if fewer is None else Starts(layout, sample).splits(fewer)
-    if start_values is not None:
-        given = np.concatenate([_user_start(layout, sample, start_values)[None], given])
-    solution = maximise(layout, sample, plan, options.device, given, partial(relabel, layout, sample), report)
+    estimator, sampled = make_estimator(prepared, options, room), prepared.request.sampling_weights is not None
+    given = [] if start_values is None else [_user_start(estimator.layout, prepared.sample, start_values)]
     return make_fit(
         prepared,
-        solution,
-        plan,
+        estimator.solve(Task(options.plan.seed, given, fewer), report),
+        options.plan,
         "sandwich" if sampled else options.se,
         options.bic_n,
         options.reference_class,

@@ -13,11 +13,12 @@ from jaxcount.api.result import Fit
 from jaxcount.data.rows import select_rows
 from jaxcount.errors import InputError
 from jaxcount.estimation.accuracy import NodeCheck
-from jaxcount.estimation.maximise import Plan, Solution
+from jaxcount.estimation.maximise import Plan
 from jaxcount.estimation.newton import Summit
-from jaxcount.estimation.objective import Objective
+from jaxcount.estimation.objective import make_objectives
 from jaxcount.estimation.programs import find_device
 from jaxcount.estimation.rules import Nodes
+from jaxcount.estimation.solution import Account, Solution
 from jaxcount.inference.privacy import anonymous
 from jaxcount.inference.record import Record
 from jaxcount.inference.saving.documents import read_document, reading
@@ -89,9 +90,9 @@ def _evaluate(record: Record, prepared: Prepared, nodes: Nodes, check: NodeCheck
         sizes = f"they have {rows:,} usable rows of {persons:,} persons"
         raise InputError(other.format(f"{sizes}, not {record.n_obs:,} of {record.n_subjects:,}"))
     layout = make_layout(prepared.model, sample)
-    objective = Objective(layout, sample, find_device(None))
+    (objective,) = make_objectives(layout, [sample], find_device(None))
     point = objective.at(layout.free(record.estimates.raw @ layout.from_raw.T), nodes)
     if not abs(point.loglik - record.loglik) <= _SAME_LOGLIK + 10 * point.rounding:
         raise InputError(other.format(f"their log-likelihood is {point.loglik:.5f}, not {record.loglik:.5f}"))
     summit = Summit(point, objective.curvature(point.free, nodes), record.converged)
-    return Solution(objective, summit, check, record.starts, record.optima)
+    return Solution(objective, summit, check, Account(record.starts, record.optima, chosen=record.optimum_number))

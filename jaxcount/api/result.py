@@ -13,8 +13,9 @@ from jaxcount.api.prepare import Prepared
 from jaxcount.api.reporting import Reporting
 from jaxcount.api.stepwise import Stepwise
 from jaxcount.api.storage import Storage
-from jaxcount.estimation.maximise import Plan, Solution
+from jaxcount.estimation.maximise import Plan
 from jaxcount.estimation.rules import dimensions
+from jaxcount.estimation.solution import Solution
 from jaxcount.inference import classes
 from jaxcount.inference.estimates import make_estimates
 from jaxcount.inference.notes import fit_notes
@@ -45,8 +46,9 @@ def make_fit(
         n_obs=int(frequencies[sample.person].sum()),
         converged=summit.converged,
         notes=(*fit_notes(solution, estimates, prepared.rows), *prepared.rows.notes),
-        starts=solution.starts,
-        optima=solution.optima,
+        starts=solution.account.starts,
+        optima=solution.account.optima,
+        optimum_number=solution.account.chosen,
         quadrature=_quadrature_table(solution),
         classification=classes.classification_table(*membership),
         total_entropy=classes.total_entropy(*membership),

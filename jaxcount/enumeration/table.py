@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from jaxcount.estimation.maximise import Solution
+from jaxcount.estimation.solution import Solution
 from jaxcount.inference.classes import empty_classes, twin_classes
 from jaxcount.inference.record import Record
 from jaxcount.likelihood.simulation import class_priors

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jaxcount.estimation.maximise import Solution
+from jaxcount.estimation.solution import Solution
 from jaxcount.inference.estimates import FLAT
 
 _TERMS = 20_000

@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxcount.estimation.newton import climb
 from jaxcount.estimation.objective import Objective, Point
-from jaxcount.estimation.rules import Nodes, dimensions, uniform_nodes
+from jaxcount.estimation.rules import Nodes, dimensions, rough_nodes
 from jaxcount.likelihood.quadrature import MAX_NODES
 
 STABLE = 0.01
@@ -31,18 +31,17 @@ class NodeCheck:
         return sum(self.changes) <= STABLE
 
 
-def refine(objective: Objective, rough: Point, asked: int | None) -> tuple[Point, NodeCheck | None]:
-    """From near a maximum under a cheap rule to the maximum with `asked` nodes, or with enough of them."""
-    model = objective.layout.model
+def refine(
+    objective: Objective, free: np.ndarray, asked: Nodes | None, least: Nodes | None = None
+) -> tuple[Point, NodeCheck | None]:
+    """From near a maximum to the maximum with the nodes `asked` for, or with enough and at `least` so many."""
+    rough = objective.at(free, rough_nodes(objective.layout.model, asked))
     if not np.isfinite(rough.loglik):
         return rough, None
     information = objective.curvature(rough.free, rough.nodes).information
-    if asked is not None or not any(dimensions(model)):
-        nodes = uniform_nodes(model, asked or 1)
-        return climb(
-            objective, rough if nodes == rough.nodes else objective.at(rough.free, nodes), information
-        ), None
-    point = _guess_nodes(objective, rough)
+    if asked is not None:
+        return climb(objective, rough if asked == rough.nodes else objective.at(free, asked), information), None
+    point = objective.at(free, least) if least else _guess_nodes(objective, rough)
     while True:
         summit = climb(objective, point, information)
         point, check = _add_nodes(objective, summit)

@@ -1,6 +1,6 @@
 """One data set on a device, in chunks of persons, with the programs that evaluate them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -58,7 +58,7 @@ class Chunk:
 
 
 class Widened(NamedTuple):
-    """The programs' params are `origin + basis @ free`."""
+    """The programs' params are `origin + basis @ free`. They may have spare columns and classes."""
 
     origin: np.ndarray
     basis: np.ndarray
@@ -109,45 +109,53 @@ class Chunks:
 
 
 def place_chunks(panel: Panel, device: Device) -> list[Resident]:
-    """Of a panel that holds one data set."""
+    """Of a panel of one data set."""
     leaves, structure = jax.tree.flatten(panel)
-    by_chunk = zip(*(leaf[0] for leaf in leaves), strict=True)
-    return [Resident(jax.tree.unflatten(structure, chunk), device) for chunk in by_chunk]
+    return [Resident(jax.tree.unflatten(structure, chunk), device) for chunk in zip(*leaves, strict=True)]
 
 
-def make_chunks(layout: Layout, sample: Sample, device: Device, reduce: bool) -> Chunks:
-    """Compiling begins at once."""
-    model, rows = layout.model, len(sample.y)
+def make_chunks(layout: Layout, samples: Sequence[Sample], device: Device, room: int, reduce: bool) -> list[Chunks]:
+    """For each data set, with programs that all share. Compiling begins at once."""
+    model, rows, room = layout.model, max(len(sample.y) for sample in samples), max(room, layout.model.classes)
     # Such a fit takes far less time than compiling, so its programs should serve the next formula too.
-    brief = model.classes == 1 and rows <= _FEW_ROWS
+    brief = room == 1 and rows <= _FEW_ROWS
     wide, places = widen(layout, _COLUMN_MULTIPLE if brief else 1)
-    origin = np.zeros((model.classes, places[-1] + 1))
+    origin = np.zeros((room, places[-1] + 1))
     basis = np.zeros((*origin.shape, layout.n_free))
-    origin[:, places], basis[:, places] = layout.origin, layout.basis
+    origin[: model.classes, places], basis[: model.classes, places] = layout.origin, layout.basis
 
     workers, integrals = worker_count(device), sum(dimensions(model))
-    squares = model.classes == 1 and not brief and model.family.density.is_quadratic
+    squares = room == 1 and not brief and model.family.density.is_quadratic
     # Sums of squares cost no more than cells with one effect do.
     factor = _CHUNK_FACTORS.get(min(integrals, 1) if squares else integrals, 1)
-    cells = int(chunk_cells(device, model.classes) * factor)
+    cells = int(chunk_cells(device, room) * factor)
     least = min(workers, 2) if integrals and rows >= _ROWS_WORTH_SPLITTING else 1
-    packing = Packing(cells, least, bits=3, reduce=reduce, tables=not brief, squares=squares)
-    packed, efforts, chunks = make_panels(wide, [sample], packing), _efforts(layout, rows), []
-    for panel, bucket in zip(packed.panels, packed.buckets, strict=True):
-        data, subjects = place_chunks(panel, device), panel.weight.shape[-1]
-        modes: Any = tuple(np.zeros((block.dimension, model.classes, subjects)) for block in panel.blocks)
-        example = (origin, make_rules(model, uniform_nodes(model, 1)), modes)
-        first = Program(first_order, data[0], *example, effort=efforts[0])
-        second = Program(second_order, data[0], *example, effort=efforts[1])
-        pieces = zip(data, bucket.persons[0], panel.weight[0], strict=True)
-        chunks += [Chunk(*piece, first, second, modes) for piece in pieces]
-    return Chunks(model, chunks, Widened(origin, basis), packed.constants[0], rows, workers)
+    packing = Packing(cells, least, bits=3, reduce=reduce, tables=not brief, squares=squares, room=room)
+    packed, efforts = make_panels(wide, samples, packing), _efforts(layout, rows, room)
+    programs: dict[int, tuple[Program, Program]] = {}
+
+    def of_dataset(index: int, first_person: int) -> Iterator[Chunk]:
+        for number, (panel, bucket) in enumerate(zip(packed.of_dataset(index), packed.buckets, strict=True)):
+            data, subjects = place_chunks(panel, device), panel.weight.shape[-1]
+            modes: Any = tuple(np.zeros((block.dimension, room, subjects)) for block in panel.blocks)
+            if number not in programs:
+                example = (data[0], origin, make_rules(model, uniform_nodes(model, 1)), modes)
+                programs[number] = (Program(first_order, *example, effort=efforts[0]), Program(second_order, *example, effort=efforts[1]))
+            persons = np.maximum(bucket.persons[index] - first_person, -1)
+            for piece in zip(data, persons, panel.weight, strict=True):
+                yield Chunk(*piece, *programs[number], modes)
+
+    firsts = np.cumsum([0, *(sample.size for sample in samples)])
+    return [
+        Chunks(model, list(of_dataset(index, firsts[index])), Widened(origin, basis), constants, rows, workers if len(samples) == 1 else 1)
+        for index, constants in enumerate(packed.constants)
+    ]
 
 
-def _efforts(layout: Layout, rows: int) -> tuple[Effort, Effort]:
+def _efforts(layout: Layout, rows: int, room: int) -> tuple[Effort, Effort]:
     """For the first and the second order, of which a fit needs only a few."""
     *persons, row = dimensions(layout.model)
-    work = rows * layout.n_free * 7 ** (max(persons) + row)
+    work = rows * (room * len(layout.from_raw) - 1) * 7 ** (max(persons) + row)
     # The loop over a row's nodes gains most from optimising.
     if work > _LARGE_HESSIAN or (row and not single_use.is_set()):
         return "most", "most"

@@ -1,6 +1,6 @@
 """The log-likelihood of one data set as a function of the free parameters, for optimisers on the host."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -39,7 +39,7 @@ class Point:
     @cached_property
     def posterior(self) -> np.ndarray:
         """[person, class]"""
-        return self.chunks.by_person(self.results, attrgetter("posterior"))
+        return self.chunks.by_person(self.results, attrgetter("posterior"))[:, : self.chunks.model.classes]
 
     def normal_approximation(self, block: int) -> tuple[np.ndarray, np.ndarray]:
         """The first class's modes [person, effect] of a block's standardised effects, and covariances."""
@@ -68,16 +68,21 @@ class Curvature:
 
 
 class Objective:
-    def __init__(self, layout: Layout, sample: Sample, device: Device, reduce: bool = True) -> None:
+    def __init__(self, layout: Layout, sample: Sample, device: Device, chunks: Chunks) -> None:
         self.layout, self.sample, self.device = layout, sample, device
         self.evaluations = 0
-        self._use(make_chunks(layout, sample, device, reduce))
+        self._use(chunks)
 
     def _use(self, chunks: Chunks) -> None:
         weights = np.concatenate([chunk.weights for chunk in chunks.each])
         constants = np.concatenate([chunks.constants.take(chunk.persons) for chunk in chunks.each])
         self._chunks, self._constant, self._weight = chunks, weights @ constants, weights.sum()
         self._rounding = 1e-14 * float(weights @ np.abs(constants) + 10 * self._weight)
+
+    @property
+    def room(self) -> int:
+        """How many classes its programs hold."""
+        return len(self._chunks.params.origin)
 
     def thinned(self) -> tuple["Objective", float] | None:
         """A few persons of a large one-class model, and their share of its weight."""
@@ -114,6 +119,7 @@ class Objective:
 
         if layout.model.classes == 1:
             return Curvature(information, lambda: class_scores()[0], moments)
+        # A spare class has no chance, and no free parameter.
         logit_scores = layout.membership_design(self.sample) @ membership_basis
         prior = gather(lambda one: np.broadcast_to(one.prior, one.posterior.shape))
         scores, lost = _moments(class_scores() + logit_scores, gather(attrgetter("posterior")), weights)
@@ -129,9 +135,17 @@ class Objective:
             if effects := model.effects_of(*block):
                 own = slice(effects.start, effects.stop)
                 gather = partial(self._chunks.by_person, [result.moments[index] for result in results])
-                means[:, :, own] = np.moveaxis(gather(itemgetter(0)), -1, 1)
-                covariances[:, :, own, own] = np.moveaxis(gather(itemgetter(1)), -1, 1)
+                means[:, :, own] = np.moveaxis(gather(itemgetter(0)), -1, 1)[:, : model.classes]
+                covariances[:, :, own, own] = np.moveaxis(gather(itemgetter(1)), -1, 1)[:, : model.classes]
         return means, covariances
+
+
+def make_objectives(
+    layout: Layout, samples: Sequence[Sample], device: Device, room: int = 0, reduce: bool = True
+) -> list[Objective]:
+    """Their programs also serve any such model with up to `room` classes."""
+    each = zip(samples, make_chunks(layout, samples, device, room, reduce), strict=True)
+    return [Objective(layout, sample, device, chunks) for sample, chunks in each]
 
 
 def _moments(scores: np.ndarray, chances: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -14,7 +14,6 @@ from typing import Any, Literal
 import jax
 import jaxlib
 import numpy as np
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import PyTree
 
 from jaxcount.errors import InputError
@@ -85,20 +84,22 @@ def find_device(name: str | None) -> Device:
         ) from None
 
 
-def mesh_around(device: Device) -> Mesh | None:
-    """All of this machine's devices of that kind, if there are several."""
-    devices = jax.local_devices(backend=device.platform)
-    return Mesh(devices, ("lane",)) if len(devices) > 1 else None
+def in_precision(tree: PyTree, dtype: np.dtype) -> PyTree:
+    """With its numbers as arrays of `dtype`, or of int32 if they are whole."""
+    return jax.tree.map(lambda leaf: np.asarray(leaf, dtype if np.result_type(leaf).kind == "f" else np.int32), tree)
 
 
 class Resident:
-    """A pytree of arrays, placed once for many calls: on a device, or whole on each device of a mesh."""
+    """A pytree of arrays, placed on a device once for many calls.
 
-    def __init__(self, tree: PyTree, device: Device, mesh: Mesh | None = None) -> None:
+    Programs on it compute in the precision of its first array, constants and all.
+    """
+
+    def __init__(self, tree: PyTree, device: Device) -> None:
         leaves, self.structure = jax.tree.flatten(tree)
         with settings():
-            self.leaves = jax.device_put(leaves, NamedSharding(mesh, PartitionSpec()) if mesh else device)
-        self.device, self.mesh = device, mesh
+            self.leaves = jax.device_put(leaves, device)
+        self.device, self.is_double = device, leaves[0].dtype != np.float32
 
 
 class Program:
@@ -115,7 +116,7 @@ class Program:
         self._request(data, arguments)
 
     def _request(self, data: Resident, arguments: tuple) -> Future:
-        key = (self._function, self._form, data.device, data.mesh)
+        key = (self._function, self._form, data.device)
         with _lock:
             if key not in _programs:
                 # Here, so that a bad folder is refused at once and is not remembered as the program's fault.
@@ -154,10 +155,11 @@ def run_all(calls: Sequence[tuple[Program, Resident, tuple]], workers: int = 1) 
 
 
 def trace(function: Callable, data: Resident, arguments: tuple) -> jax.stages.Traced:
-    structure = data.structure
+    structure, is_double = data.structure, data.is_double
 
     def flat(leaves: list, arguments: tuple) -> PyTree:
-        return function(jax.tree.unflatten(structure, leaves), *arguments)
+        with jax.enable_x64(is_double):
+            return function(jax.tree.unflatten(structure, leaves), *arguments)
 
     flat.__name__ = function.__name__
     return jax.jit(flat).trace(data.leaves, arguments)
@@ -168,7 +170,7 @@ def _compile(
 ) -> jax.stages.Compiled:
     _make_room()
     with settings(), jax.default_device(data.device):
-        entry = None if data.mesh else cache.find_entry(function, form, data.device)
+        entry = cache.find_entry(function, form, data.device)
         compiled = cache.read(entry, data.device) if entry else None
         if compiled is None:
             wanted = (_CPU_OPTIONS | _EFFORTS[effort]).items()

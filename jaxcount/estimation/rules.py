@@ -1,11 +1,17 @@
 """A model's integrals, and the quadrature rule of each."""
 
+from itertools import zip_longest
+
 from jaxcount.likelihood.mixture import Rules
-from jaxcount.likelihood.quadrature import gauss_hermite
+from jaxcount.likelihood.quadrature import MAX_NODES, gauss_hermite
 from jaxcount.model.spec import Model
 
 # Nodes for each dimension of each integral: one count for each block, then one for the row effect.
 Nodes = tuple[int, ...]
+
+# By the number of effects in the integral.
+_PERSON_LADDERS = ((1,), (5, 9, 17, 33, 65), (3, 5, 9, 17), (3, 5, 7), (3, 5))
+_ROW_LADDER = (1, 5, 9)
 
 
 def dimensions(model: Model) -> tuple[int, ...]:
@@ -19,19 +25,31 @@ def uniform_nodes(model: Model, count: int) -> Nodes:
     return tuple(count if dimension else 1 for dimension in dimensions(model))
 
 
-def search_nodes(model: Model, asked: int | None) -> Nodes:
-    """The cheapest rule that finds the right hills. Laplace's does not for zeros and ones."""
-    counts = []
-    for parts, dimension in zip((*model.blocks, ()), dimensions(model), strict=True):
-        binary = model.zero_part in parts or ("count" in parts and model.family.link == "logit")
-        counts.append((5 if dimension == 1 else 3) if binary and dimension else 1)
-    return tuple(min(count, asked or count) for count in counts)
+def rough_nodes(model: Model, asked: Nodes | None) -> Nodes:
+    """The rule of the first climb from the host, and of the curvature that guides the later ones."""
+    counts = search_ladder(model, asked)[0]
+    if model.classes == 1:
+        # Laplace's approximation finds the one hill, except among zeros and ones.
+        binary = [model.zero_part in parts or model.link_of(parts[0]) == "logit" for parts in model.blocks]
+        counts = tuple(count if wanted else 1 for count, wanted in zip(counts, [*binary, False], strict=True))
+    return tuple(map(min, counts, asked or counts))
 
 
-def make_rules(model: Model, nodes: Nodes, for_these_only: bool = False) -> Rules:
-    """A program compiled with these serves any node counts, unless it may keep to Laplace's cheaper form."""
-    pairs = zip(nodes, dimensions(model), strict=True)
-    rules = [
-        gauss_hermite(count) if size and (count > 1 or not for_these_only) else None for count, size in pairs
-    ]
+def search_ladder(model: Model, asked: Nodes | None) -> list[Nodes]:
+    """The rules that a search may use, from the least. Each integral's nodes nearly double at each rung."""
+    *sizes, row = dimensions(model)
+    ladders = []
+    for parts, size in zip(model.blocks, sizes, strict=True):
+        closed_form = all(model.link_of(part) == "identity" for part in parts)
+        ladders.append((1,) if closed_form else _PERSON_LADDERS[size])
+    ladders.append(_ROW_LADDER if row else (1,))
+    # Carried nodes need three to follow a posterior's spread.
+    most = [min(own[-1], max(count, min(own[0], 3))) for own, count in zip(ladders, asked or [MAX_NODES] * len(ladders), strict=True)]
+    rungs = (tuple(map(min, rung, most)) for rung in zip_longest(*ladders, fillvalue=MAX_NODES))
+    return list(dict.fromkeys(rungs))
+
+
+def make_rules(model: Model, nodes: Nodes) -> Rules:
+    """A program compiled with these serves any node counts."""
+    rules = [gauss_hermite(count) if size else None for count, size in zip(nodes, dimensions(model), strict=True)]
     return Rules(tuple(rules[:-1]), rules[-1])

@@ -1,153 +1,160 @@
-"""Runs starts through EM in rounds of a fixed shape, so that memory does not grow with their number."""
+"""One data set on the devices, with the program that takes starts to their ends."""
 
-import threading
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
 from jaxcount.estimation.chunks import chunk_cells
-from jaxcount.estimation.em import Controls, Lane, Problem, Status, advance, advance_over, fresh_lanes
-from jaxcount.estimation.programs import Device, Program, Resident, mesh_around
-from jaxcount.estimation.rules import Nodes, make_rules
-from jaxcount.estimation.threads import threads, worker_count
-from jaxcount.likelihood.panels import Panels, make_panels
-from jaxcount.likelihood.persons import Block
+from jaxcount.estimation.em import Space, Stopping
+from jaxcount.estimation.endpoints import Endpoints
+from jaxcount.estimation.expectation import View
+from jaxcount.estimation.lanes import Controls, Problem, converge, unpack_ends
+from jaxcount.estimation.programs import Device, Program, Resident, in_precision
+from jaxcount.estimation.rules import Nodes, dimensions, make_rules, search_ladder
+from jaxcount.estimation.threads import in_parallel, worker_count
+from jaxcount.likelihood.mixture import Panel
+from jaxcount.likelihood.panels import make_panels
 from jaxcount.likelihood.reductions import Packing
-from jaxcount.likelihood.terms import Pooled, Table, Term
+from jaxcount.likelihood.terms import Pooled, Table
 from jaxcount.model.layout import Layout
 from jaxcount.model.spec import Sample
 
 MAX_ITERATIONS = 500
-# On the gain that a start's next step promises. Optima count as the same within 0.01.
+# On twice the gain that a start's next step promises. Optima count as the same within 0.01.
 TOLERANCE = 1e-5
+FOLD_PERSONS, LEAST_FOLDS = 400, 4
+# Beyond this rounding error in the log-likelihood, the search keeps to float64.
+_MOST_ROUNDING = 0.3
+# Of the log-likelihood between two evaluations, as carried nodes move.
+_LEAST_NOISE = 0.05
 # Within the cache of a CPU core, or 1 GB on a GPU.
-_WORKING_VALUES = {"cpu": 220_000}
-_GPU_WORKING_VALUES = 1 << 27
+_WORKING_VALUES = {"cpu": 60_000}
+_GPU_WORKING_VALUES = 1 << 25
+# Starts in one call, for each lane.
+_TURNS = 32
+
+
+class Job(NamedTuple):
+    """Starts [start, class, parameter] that take the same course."""
+
+    starts: np.ndarray
+    nodes: Nodes
+    # The number of a fold, and its share of the persons.
+    fold: tuple[int, float] = (0, 1.0)
+    tolerance: float = TOLERANCE
+    # With one, the starts are only evaluated.
+    max_iterations: int = MAX_ITERATIONS
+    # Whether the starts are near a peak, and so worth more care in placing their nodes.
+    near: bool = False
 
 
 @dataclass(frozen=True)
-class Endpoints:
-    """Where each start ended."""
-
-    params: np.ndarray
-    loglik: np.ndarray
-    masses: np.ndarray
-    iterations: np.ndarray
-    status: np.ndarray
-
-    def __len__(self) -> int:
-        return len(self.loglik)
-
-    def joined(self, later: "Endpoints") -> "Endpoints":
-        return Endpoints(
-            *(np.concatenate([getattr(self, f.name), getattr(later, f.name)]) for f in fields(self))
-        )
-
-
 class Search:
-    """EM for one model on one or more data sets."""
+    layout: Layout
+    # For each device.
+    programs: list[tuple[Program, Resident]]
+    workers: int
+    # The shape and type of a call's starts, whose classes may be more than the model's.
+    queue: np.ndarray
+    # For each bucket.
+    chunks: np.ndarray
+    carries_nodes: bool
+    constant: float
+    # About how much of a log-likelihood is rounding error.
+    rounding: float
 
-    def __init__(
-        self,
-        layout: Layout,
-        samples: Sequence[Sample],
-        nodes: Nodes,
-        device: Device,
-        lanes: int | None = None,
-    ) -> None:
-        packed = make_panels(layout, samples, Packing(chunk_cells(device)))
-        basis = layout.search_basis
-        problem = Problem(
-            packed.panels, basis if basis is None else basis.reshape(-1, basis.shape[2]), layout.lower_bounds
-        )
-        self.layout, self.nodes = layout, nodes
-        mesh = mesh_around(device)
-        shards = mesh.size if mesh else 1
-        self._problem = Resident(problem, device, mesh)
-        self._constants = np.array(
-            [own @ sample.weights for own, sample in zip(packed.constants, samples, strict=True)]
-        )
-        self._workers = max(worker_count(device) // shards, 1)
-        self._lanes = shards * (lanes or _lane_count(layout, packed, device))
-        self._idle = fresh_lanes(np.tile(layout.origin, (self._lanes, 1, 1)), np.zeros(self._lanes))
-        self._idle.status[:] = Status.FAILED
-        example = (self._idle, self._controls(MAX_ITERATIONS, TOLERANCE))
-        self._advance = Program(
-            advance_over(mesh) if mesh else advance, self._problem, *example, effort="most"
-        )
+    def run(self, *jobs: Job, on_finish: Callable[[int], None] = lambda count: None) -> list[Endpoints]:
+        """On a fold, log-likelihoods compare only with those of the same fold."""
+        turns, lanes, room, size = self.queue.shape
+        classes = self.layout.model.classes
+        results = [np.zeros((len(job.starts), 4 + room * (size + 2))) for job in jobs]
+        # Workers should finish together, and each call ends with some lanes idle.
+        total = sum(map(len, results))
+        most = int(np.clip(-(-total // (4 * self.workers)), 1 if lanes == 1 else 8 * lanes, turns * lanes))
+        calls = [
+            (job, result, slice(*span))
+            for job, result in zip(jobs, results, strict=True)
+            for span in pairwise(np.linspace(0, len(result), -(-len(result) // most) + 1).round().astype(int))
+        ]
 
-    def run(
-        self,
-        starts: np.ndarray,
-        datasets: np.ndarray | None = None,
-        max_iterations: int = MAX_ITERATIONS,
-        tolerance: float = TOLERANCE,
-        on_finish: Callable[[int], None] = lambda count: None,
-    ) -> Endpoints:
-        """Each of `starts` [start, class, parameter] on its data set. No start affects another."""
-        datasets = np.zeros(len(starts), int) if datasets is None else datasets
-        controls = self._controls(max_iterations, tolerance)
-        shapes = {f.name: getattr(self._idle, f.name) for f in fields(Endpoints)}
-        ends = Endpoints(
-            **{name: np.zeros((len(starts), *a.shape[1:]), a.dtype) for name, a in shapes.items()}
-        )
-        waiting, lock, stop = iter(range(len(starts))), threading.Lock(), threading.Event()
+        def call(worker: int, job: Job, result: np.ndarray, span: slice) -> None:
+            program, problem = self.programs[worker % len(self.programs)]
+            starts, queue = job.starts[span], np.zeros((turns * lanes, room, size), self.queue.dtype)
+            queue[: len(starts), :classes] = starts
+            ends = program(problem, queue.reshape(self.queue.shape), np.int32(len(starts)), self.controls(job))
+            result[span] = ends[: len(starts)]
+            on_finish(len(starts))
 
-        def work() -> None:
-            lanes, held = Lane(*map(np.copy, self._idle)), np.full(self._lanes, -1)
-            while not stop.is_set():
-                with lock:
-                    pairs = list(zip(np.flatnonzero(held < 0), waiting, strict=False))
-                if pairs:
-                    places, taken = np.array(pairs).T
-                    held[places] = taken
-                    for values, fresh in zip(lanes, fresh_lanes(starts[taken], datasets[taken]), strict=True):
-                        values[places] = fresh
-                elif held.max() < 0:
-                    return
-                lanes = Lane(*map(np.array, self._advance(self._problem, lanes, controls)))
-                finished = np.flatnonzero((lanes.status != Status.RUNNING) & (held >= 0))
-                if len(finished):
-                    for name in shapes:
-                        getattr(ends, name)[held[finished]] = getattr(lanes, name)[finished]
-                    held[finished] = -1
-                    on_finish(len(finished))
+        in_parallel("run", self.workers, call, calls)
+        return [self._endpoints(job, result) for job, result in zip(jobs, results, strict=True)]
 
-        count = min(self._workers, -(-len(starts) // self._lanes))
-        try:
-            for job in [threads("run", self._workers).submit(work) for _ in range(count)]:
-                job.result()
-        finally:
-            stop.set()
-        ends.loglik[:] += self._constants[datasets]
-        return ends
+    def controls(self, job: Job) -> Controls:
+        number, share = job.fold
+        count = np.maximum((share * self.chunks).round(), 1).astype(int)
+        view = View(number * count % self.chunks, count, share * self.chunks / count)
+        settling = (3 if job.near else 1) if self.carries_nodes else 0
+        stopping = Stopping(settling, job.max_iterations, job.tolerance, _LEAST_NOISE + 3 * self.rounding)
+        return in_precision(Controls(make_rules(self.layout.model, job.nodes), view, stopping), self.queue.dtype)
 
-    def _controls(self, max_iterations: int, tolerance: float) -> Controls:
-        rules = make_rules(self.layout.model, self.nodes, for_these_only=True)
-        return Controls(rules, np.int32(max_iterations), np.float64(tolerance))
+    def _endpoints(self, job: Job, packed: np.ndarray) -> Endpoints:
+        ends = unpack_ends(packed, self.queue.shape[2])
+        own = {name: ends[name][:, : self.layout.model.classes] for name in ("params", "masses")}
+        loglik = ends["loglik"] + self.constant
+        return Endpoints(**ends | own | {"loglik": loglik}, nodes=np.full(len(packed), max(job.nodes)))
 
 
-def _working_values(block: Block) -> int:
-    """Roughly, for one class of one start in one chunk."""
+def make_searches(
+    layout: Layout, samples: Sequence[Sample], device: Device, room: int = 0, lanes: int | None = None
+) -> list[Search]:
+    """One program serves them all, and any model with up to `room` classes. Compiling begins at once."""
+    model, room = layout.model, max(room, layout.model.classes)
+    fold = FOLD_PERSONS if min(sample.size for sample in samples) >= LEAST_FOLDS * FOLD_PERSONS else 0
+    packed = make_panels(layout, samples, Packing(chunk_cells(device), squares=True, room=room, fold=fold))
+    weighted = [(own, sample.weights) for own, sample in zip(packed.constants, samples, strict=True)]
+    # The largest terms of a count's log density are as large as its constant, the log factorial.
+    magnitude = max(weights @ (np.abs(constants) + 1) for constants, weights in weighted)
+    # A Gaussian class's variance may be far below that of the outcome.
+    unbounded = np.isfinite(layout.lower_bounds).any()
+    dtype = np.dtype(np.float64 if unbounded or magnitude * np.finfo(np.float32).eps > _MOST_ROUNDING else np.float32)
+    queue = np.zeros((_TURNS, lanes or _lane_count(packed.panels, room, layout, device), room, len(layout.from_raw)), dtype)
+    devices, space = jax.local_devices(backend=device.platform), Space(_basis(layout, room), layout.lower_bounds)
+    carries_nodes = any(block.carries_nodes for block in packed.panels[0].blocks)
+    chunks = np.array([panel.weight.shape[1] for panel in packed.panels])
+    searches = []
+    for index, (constants, weights) in enumerate(weighted):
+        problem = in_precision(Problem(packed.of_dataset(index), space), dtype)
+        workers, rounding = max(worker_count(device), len(devices)), float(magnitude * np.finfo(dtype).eps)
+        search = Search(layout, [], workers, queue, chunks, carries_nodes, weights @ constants, rounding)
+        example = (queue, np.int32(0), search.controls(Job(queue[0], search_ladder(model, None)[0])))
+        for data in (Resident(problem, own) for own in devices):
+            search.programs.append((Program(converge, data, *example, effort="most"), data))
+        searches.append(search)
+    return searches
 
-    def of(term: Term) -> int:
+
+def _basis(layout: Layout, room: int) -> np.ndarray | None:
+    if layout.search_basis is None:
+        return None
+    classes, size, free = layout.search_basis.shape
+    # Each class adds at most its own parameters, so the models that share a program share this shape.
+    columns = room * size if room > classes or room != layout.model.classes else free
+    return np.pad(layout.search_basis.reshape(-1, free), ((0, (room - classes) * size), (0, columns - free)))
+
+
+def _lane_count(panels: tuple[Panel, ...], room: int, layout: Layout, device: Device) -> int:
+    def values(term: object) -> int:
+        """Roughly, for one class of one start in one chunk."""
         if isinstance(term, Table):
-            return term.counts.shape[-1] + of(term.entries)
+            return term.counts.shape[-1] + values(term.entries)
         if isinstance(term, Pooled):
-            cells = 0 if term.tabulated else term.exposure[0, 0].size
-            return 2 * cells + (1 + 2 * block.dimension) * term.total.shape[-1]
-        return (4 + 2 * block.dimension + 4 * (term.dispersion is not None)) * term.y[0, 0].size
+            return term.subjects * (1 + 2 * any(dimensions(layout.model))) + (0 if term.tabulated else term.exposure[0, 0].size)
+        return 2 * jax.tree.leaves(term)[0][0, 0].size
 
-    return sum(map(of, block.terms))
-
-
-def _lane_count(layout: Layout, packed: Panels, device: Device) -> int:
+    widest = max(sum(values(term) for block in panel.blocks for term in block.terms) for panel in panels)
     budget = _WORKING_VALUES.get(device.platform, _GPU_WORKING_VALUES)
-    classes, size = layout.origin.shape
-    widest = max(sum(map(_working_values, panel.blocks)) for panel in packed.panels)
-    # Among several data sets, each lane holds a copy of its own.
-    copied = sum(leaf[0].size for leaf in jax.tree.leaves(packed.panels)) * (len(packed.constants) > 1)
-    fitting = budget // (widest * classes + (classes * size) ** 2 + copied // 4)
-    return 1 << int(np.log2(np.clip(fitting, 1, 32 if device.platform == "cpu" else 4096)))
+    fitting = budget // (widest * room + (room * len(layout.from_raw)) ** 2)
+    return 1 << int(np.log2(np.clip(fitting, 1, 16 if device.platform == "cpu" else 4096)))

@@ -12,6 +12,8 @@ import numpy as np
 from jaxcount.model.layout import Layout
 from jaxcount.model.spec import Sample
 
+Seed = int | tuple[int, ...]
+
 _BLOCK = 120
 _POOLED_ROWS, _ROWS_FOR_ONE_CLASS = 20_000, 2000
 _PERSONS = 400
@@ -88,8 +90,10 @@ class Starts:
             params[1, 0, self.layout.coefficients["inflation"]] = -6 * design.mean(axis=0)
         return params
 
-    def draw(self, seed: int | tuple[int, ...], first: int, count: int) -> np.ndarray:
+    def draw(self, seed: Seed, first: int, count: int) -> np.ndarray:
         """[start, class, parameter] for the indices from `first`."""
+        if not count:
+            return np.zeros((0, *self.layout.origin.shape))
         words = seed if isinstance(seed, tuple) else (seed,)
         blocks = range(first // _BLOCK, -(-(first + count) // _BLOCK))
         params = np.concatenate([self._block(np.random.default_rng([block, *words])) for block in blocks])

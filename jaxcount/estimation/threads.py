@@ -2,7 +2,8 @@
 
 import os
 import threading
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import cache
@@ -23,6 +24,28 @@ def worker_count(device: Any) -> int:
 @cache
 def threads(purpose: str, count: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(count, thread_name_prefix=f"jaxcount-{purpose}")
+
+
+def in_parallel(purpose: str, workers: int, function: Callable[..., None], jobs: Sequence[tuple]) -> None:
+    """`function(worker, *job)` for each job. The caller is one of the workers, and a fault stops them all."""
+    waiting = deque(jobs)
+
+    def work(worker: int) -> None:
+        try:
+            while True:
+                try:
+                    job = waiting.popleft()
+                except IndexError:
+                    return
+                function(worker, *job)
+        finally:
+            waiting.clear()
+
+    others = [threads(purpose, workers).submit(work, worker) for worker in range(1, min(workers, len(jobs)))]
+    work(0)
+    for other in others:
+        if not other.cancel():
+            other.result()
 
 
 @contextmanager

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxcount.estimation.batch import Maxima, in_groups, maximise_many, one_by_one
-from jaxcount.estimation.maximise import Solution
-from jaxcount.estimation.starts import Starts
+from jaxcount.estimation.batch import in_groups, one_by_one
+from jaxcount.estimation.maximise import Estimator, Plan, Task
+from jaxcount.estimation.solution import Solution
 from jaxcount.likelihood.simulation import draw_sample
 from jaxcount.model.spec import Sample
 
@@ -24,17 +24,19 @@ class BootstrapTest(NamedTuple):
 def bootstrap_parameters(
     solution: Solution, draws: int, seed: int, done: Callable[[int], None]
 ) -> np.ndarray:
-    """[draw, class, slot], raw; NaN for a failed draw. Refits start at the fit, which keeps the labels."""
+    """[draw, class, slot], raw; NaN for a failed draw. Refits start at the fit, and keep its labels."""
     layout, design = solution.objective.layout, one_by_one(solution.objective.sample)
+    failed = np.full(layout.slots.active.shape, np.nan)
 
-    def work(numbers: list[int]) -> np.ndarray:
+    def work(numbers: range) -> np.ndarray:
         samples = [_draw(solution, design, seed, number) for number in numbers]
-        maxima = _refit(solution, samples, [solution.params[None]] * len(samples))
-        return np.where(
-            np.isnan(maxima.loglik)[:, None, None], np.nan, layout.raw(layout.free(maxima.params))
-        )
+        task = Task(None, [solution.params], relabel=False)
+        found = _refit(solution, samples, None, [task] * len(samples), done)
+        # A spurious maximum has no place among the estimates.
+        kept = [one if one and not one.is_spurious else None for one in found]
+        return np.array([layout.raw(one.summit.point.free) if one else failed for one in kept])
 
-    return in_groups(draws, len(design.y), work, done)
+    return in_groups(draws, len(design.y), work)
 
 
 def bootstrap_test(
@@ -47,23 +49,18 @@ def bootstrap_test(
     design, larger_design = (one_by_one(solution.objective.sample) for solution in (null, larger))
     more_classes = len(larger.params) > len(null.params)
 
-    def starts_for(
-        solution: Solution, sample: Sample, number: int, fewer: np.ndarray | None = None
-    ) -> np.ndarray:
-        own = Starts(solution.objective.layout, sample)
-        blind = own.for_one_class() if len(solution.params) == 1 else own.draw((seed, number), 0, starts)
-        return np.concatenate([blind, solution.params[None] if fewer is None else own.splits(fewer)])
-
-    def work(numbers: list[int]) -> np.ndarray:
+    def work(numbers: range) -> np.ndarray:
         samples = [_draw(null, design, seed, number) if number else design for number in numbers]
-        first = _refit(
-            null, samples, [starts_for(null, *pair) for pair in zip(samples, numbers, strict=True)]
-        )
+        smaller = _refit(null, samples, starts, [Task((seed, number), [null.params]) for number in numbers])
         samples = [replace(larger_design, y=sample.y, distal=sample.distal) for sample in samples]
-        each = zip(samples, numbers, first.params if more_classes else [None] * len(samples), strict=True)
-        return 2 * (_refit(larger, samples, [starts_for(larger, *one) for one in each]).loglik - first.loglik)
+        tasks = [
+            Task((seed, number), fewer=one and one.params) if more_classes else Task((seed, number), [larger.params])
+            for number, one in zip(numbers, smaller, strict=True)
+        ]
+        pairs = zip(smaller, _refit(larger, samples, starts, tasks, done), strict=True)
+        return np.array([2 * (b.summit.point.loglik - a.summit.point.loglik) if a and b else np.nan for a, b in pairs])
 
-    observed, *drawn = np.maximum(in_groups(draws + 1, len(design.y), work, done), 0)
+    observed, *drawn = np.maximum(in_groups(draws + 1, len(design.y), work), 0)
     usable = np.array(drawn)[~np.isnan(drawn)]
     p_value = (1 + np.count_nonzero(usable >= observed - TIE)) / (len(usable) + 1)
     return BootstrapTest(np.nan if np.isnan(observed) else float(p_value), draws - len(usable))
@@ -76,6 +73,15 @@ def _draw(solution: Solution, design: Sample, seed: int, number: int) -> Sample:
     return draw_sample(layout.model, values, design, np.random.default_rng([seed, number, 1]))[0]
 
 
-def _refit(solution: Solution, samples: list[Sample], starts: list[np.ndarray]) -> Maxima:
+def _refit(
+    solution: Solution,
+    samples: list[Sample],
+    starts: int | None,
+    tasks: list[Task],
+    done: Callable[[int], None] = lambda count: None,
+) -> list[Solution | None]:
+    """With the fit's own nodes and programs. None where a refit did not converge."""
     objective = solution.objective
-    return maximise_many(objective.layout, samples, starts, solution.summit.point.nodes, objective.device)
+    plan = Plan(solution.summit.point.nodes, starts if len(solution.params) > 1 else None)
+    found = Estimator(objective.layout, samples, plan, objective.device, objective.room).solve_all(tasks, done)
+    return [one if one and one.summit.converged else None for one in found]

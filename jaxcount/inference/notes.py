@@ -8,7 +8,8 @@ import pandas as pd
 from jaxcount.data.rows import Rows
 from jaxcount.data.wording import counted, show
 from jaxcount.estimation.accuracy import STABLE
-from jaxcount.estimation.maximise import WANTED_REPLICATIONS, Solution
+from jaxcount.estimation.maximise import WANTED_REPLICATIONS
+from jaxcount.estimation.solution import Solution, passed_over, spurious_reasons
 from jaxcount.inference.classes import empty_classes, twin_classes
 from jaxcount.inference.estimates import Estimates
 from jaxcount.likelihood.simulation import class_priors
@@ -33,10 +34,19 @@ def fit_notes(solution: Solution, estimates: Estimates, rows: Rows) -> list[str]
 
 
 def _of_search(solution: Solution) -> Iterator[str]:
+    starts, optima, chosen = solution.account.starts, solution.account.optima, solution.account.chosen
+    reasons, logliks = spurious_reasons(optima), optima["loglik"].to_numpy()
+    if solution.is_spurious:
+        remedy = "Use fewer classes" if len(solution.params) > 1 else "Use a simpler model"
+        remedy += ', or common="dispersion"' if "residual SD" in reasons[chosen - 1] else ", or a lower polynomial"
+        only = ", and so is every other that was found" * (len(reasons) > 1 and all(reasons))
+        yield f"This solution is spurious{only}: {reasons[chosen - 1]}. Do not use its estimates. {remedy}."
     if not solution.summit.converged:
         yield "The fit did not converge. Do not use its estimates; simplify the model, or change `nodes`."
-    if solution.objective.layout.model.classes > 1:
-        reached, total = solution.replications, int(solution.starts["independent"].sum())
+    if chosen > 1:
+        yield f"This is optimum {chosen}. The fit chose optimum 1, whose log-likelihood is {logliks[0]:.3f}."
+    elif len(solution.params) > 1:
+        reached, total = int(optima["replications"].iloc[0]), int(starts["independent"].sum())
         if reached < 2:
             yield (
                 f"The best log-likelihood was not replicated: {reached} of {counted(total, 'random start')} "
@@ -44,6 +54,12 @@ def _of_search(solution: Solution) -> Iterator[str]:
             )
         elif reached < WANTED_REPLICATIONS:
             yield f"Only {reached} of {total:,} random starts reached the best solution. Use more starts."
+    if chosen == 1 and (higher := passed_over(optima)):
+        which = "A higher maximum was" if len(higher) == 1 else f"{len(higher)} higher maxima were"
+        yield (
+            f"{which} passed over as spurious. At {logliks[higher[0]]:.3f}, {reasons[higher[0]]}; "
+            f"`optimum({higher[0] + 1})` gives that solution."
+        )
     if solution.check and not solution.check.stable:
         yield (
             f"With the most nodes allowed, the log-likelihood is stable only to "

@@ -10,10 +10,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import ndtri
 
-from jaxcount.estimation.maximise import Solution
 from jaxcount.estimation.newton import climb
 from jaxcount.estimation.objective import Curvature, Objective, Point
 from jaxcount.estimation.rules import Nodes
+from jaxcount.estimation.solution import Solution
 from jaxcount.inference.estimates import Estimates, wald_scale
 
 _STIFFNESS = 100.0

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from jaxcount.estimation.solution import spurious_reasons
 from jaxcount.inference.estimates import Estimates
 
 
@@ -23,7 +24,9 @@ class Record:
     starts: pd.DataFrame
     """One row for each start."""
     optima: pd.DataFrame
-    """The distinct solutions, best first, and how often each was reached."""
+    """The distinct solutions, best first and spurious ones last, and how often each was reached."""
+    optimum_number: int
+    """The row of `optima` that this fit is: 1, unless it came from `optimum`."""
     quadrature: pd.DataFrame
     """Each integral's nodes; with nodes="auto", also the rule it was checked against and the change."""
     classification: pd.DataFrame
@@ -63,8 +66,13 @@ class Record:
 
     @property
     def replications(self) -> int:
-        """How many independent random starts converged to the best solution."""
-        return int(self.optima["replications"].iloc[0])
+        """How many independent random starts converged to this solution."""
+        return int(self.optima["replications"].iloc[self.optimum_number - 1])
+
+    @property
+    def spurious(self) -> str:
+        """Why this solution is spurious; nothing if it is not."""
+        return spurious_reasons(self.optima)[self.optimum_number - 1]
 
     @property
     def class_shares(self) -> pd.Series:

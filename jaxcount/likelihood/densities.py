@@ -35,6 +35,15 @@ class Density(ABC):
         """Whether rows with one design can be merged into their mean count."""
         return False
 
+    @property
+    def kernel_is_linear(self) -> bool:
+        """In y, for y above zero."""
+        return self.linear_in_y
+
+    def saturated(self, y: Array) -> Etas:
+        """Finite linear predictors that fit y closely."""
+        return (special.log(y + 0.5),)
+
     def constant(self, y: np.ndarray) -> np.ndarray:
         return np.zeros_like(y)
 
@@ -83,6 +92,10 @@ class Truncated(_Wrapper):
     def linear_in_y(self) -> bool:
         return self.inner.linear_in_y
 
+    @property
+    def kernel_is_linear(self) -> bool:
+        return self.inner.kernel_is_linear
+
     def kernel(self, y: Array, etas: Etas, dispersion: Array, row_rule: Rule | None) -> Array:
         log_nonzero = special.log_nonzero(*self.inner.zero_rate(etas[0], dispersion))
         return self.inner.kernel(y, etas, dispersion, row_rule) - log_nonzero
@@ -93,6 +106,13 @@ class Inflated(_Wrapper):
     """Structural zeros mixed in. The second predictor is their logit."""
 
     zeros_have_two_peaks: ClassVar[bool] = True
+
+    @property
+    def kernel_is_linear(self) -> bool:
+        return self.inner.kernel_is_linear
+
+    def saturated(self, y: Array) -> Etas:
+        return (*self.inner.saturated(y), jnp.full_like(y, -1))
 
     def kernel(self, y: Array, etas: Etas, dispersion: Array, row_rule: Rule | None) -> Array:
         return self._inflate(y, etas[1], self.inner.kernel(y, etas, dispersion, row_rule))

@@ -1,7 +1,7 @@
 """Ways of differentiating elementwise functions that keep programs small and their loops fast."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 from itertools import combinations_with_replacement
 
 import jax
@@ -21,6 +21,23 @@ def stored(values: Array) -> Array:
     """
     device = jax.default_device.value
     return lax.optimization_barrier(values) if getattr(device, "platform", "cpu") == "cpu" else values
+
+
+@jax.custom_jvp
+def with_stored_slope(values: Array) -> Array:
+    """Like `stored`, for the derivatives alone."""
+    return values
+
+
+@with_stored_slope.defjvp
+def _with_stored_slope_jvp(primals: Arrays, tangents: Arrays) -> tuple[Array, Array]:
+    return with_stored_slope(*primals), stored(*tangents)
+
+
+def change_along(gradient: PyTree, step: PyTree, batch_axes: int) -> Array:
+    """The inner product of two like trees, for each member of a batch that lies on their last axes."""
+    pairs = zip(jax.tree.leaves(gradient), jax.tree.leaves(step), strict=True)
+    return reduce(jnp.add, (jnp.sum(a * b, axis=range(a.ndim - batch_axes)) for a, b in pairs))
 
 
 def expand(

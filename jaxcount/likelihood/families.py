@@ -155,6 +155,10 @@ class NegativeBinomial2(_NegativeBinomial):
     def is_log_concave(self) -> bool:
         return True
 
+    @property
+    def kernel_is_linear(self) -> bool:
+        return True
+
     def natural(self, coordinate: np.ndarray) -> np.ndarray:
         return 1 / (coordinate * coordinate + _LEAST_OVERDISPERSION)
 
@@ -172,7 +176,8 @@ class NegativeBinomial2(_NegativeBinomial):
 
     def zero_rate(self, eta: Array, dispersion: Array) -> tuple[Array, Array]:
         log_variance_ratio = special.softplus(eta + dispersion)
-        return special.exp(-dispersion) * log_variance_ratio, jnp.log(log_variance_ratio + 1e-70) - dispersion
+        log_rate = special.log(log_variance_ratio + special.precision().tiny) - dispersion
+        return special.exp(-dispersion) * log_variance_ratio, log_rate
 
 
 class NegativeBinomial1(_NegativeBinomial):
@@ -217,6 +222,9 @@ class Bernoulli(Family, Density):
     def kernel(self, y: Array, etas: Etas, dispersion: Array, row_rule: Rule | None) -> Array:
         return y * etas[0] - special.softplus(etas[0])
 
+    def saturated(self, y: Array) -> Etas:
+        return (2.2 * y - 1.1,)
+
     def draw(self, rng: Generator, eta: np.ndarray, dispersion: np.ndarray) -> np.ndarray:
         return (rng.random(eta.shape) < (1 + np.tanh(eta / 2)) / 2).astype(np.int64)
 
@@ -249,6 +257,9 @@ class Gaussian(Family, Density):
     def kernel(self, y: Array, etas: Etas, dispersion: Array, row_rule: Rule | None) -> Array:
         residual = y - etas[0]
         return residual * residual * (special.exp(-2 * dispersion) / -2)
+
+    def saturated(self, y: Array) -> Etas:
+        return (y,)
 
     def draw(self, rng: Generator, eta: np.ndarray, dispersion: np.ndarray) -> np.ndarray:
         return rng.normal(eta, dispersion)

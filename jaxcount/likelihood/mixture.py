@@ -1,6 +1,5 @@
 """The mixture log-likelihood of a chunk of persons, and its derivatives by autodiff."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -12,17 +11,16 @@ from jax import Array, lax
 from jaxtyping import Float
 
 from jaxcount.likelihood import special
-from jaxcount.likelihood.persons import Block
+from jaxcount.likelihood.derivatives import change_along
+from jaxcount.likelihood.persons import Block, Working
 from jaxcount.likelihood.predictors import ByClass, Effects, Params
 from jaxcount.likelihood.quadrature import Rule
 
 Modes = tuple[Effects, ...]
 
-_DIFFERENCE = 1e-4
-
 
 class Rules(NamedTuple):
-    """A rule for each block's person effects, and one for the row effect. None is Laplace."""
+    """A rule for each block's person effects, and one for the row effect. None where there is no integral."""
 
     blocks: tuple[Rule | None, ...]
     row: Rule | None
@@ -35,10 +33,16 @@ class Panel(eqx.Module):
     blocks: tuple[Block, ...]
     # The coefficients of class membership are each class's last parameters.
     membership: Float[Any, "column subject"]
+    # Added to the logits. It empties the classes that a program has beyond the model's.
+    spare: Float[Any, " klass"]
     has_covariates: bool = eqx.field(static=True)
 
-    def seeks_modes(self, rules: Rules) -> bool:
-        return any(map(Block.seeks_modes, self.blocks, rules.blocks))
+    @property
+    def seeks_modes(self) -> bool:
+        return any(block.seeks_modes for block in self.blocks)
+
+    def first_working(self) -> tuple[Working, ...]:
+        return tuple(block.first_working(len(self.spare)) for block in self.blocks)
 
     def zero_modes(self, classes: int) -> Modes:
         *leading, subjects = self.weight.shape
@@ -77,35 +81,30 @@ def evaluate_twice(params: Params, panel: Panel, rules: Rules, modes: Modes) -> 
     return result._replace(hessians=_hessians(rows, panel), scores=jnp.concatenate(scores, axis=1))
 
 
-def evaluate_for_steering(
-    params: Params, panel: Panel, rules: Rules, start: Modes, twice: Array
-) -> Evaluation:
-    """With the exact gradient and, if `twice`, Hessians from its differences, which only steer EM.
+def evaluate_carried(
+    params: Params, panel: Panel, rules: Rules, working: tuple[Working, ...]
+) -> tuple[Evaluation, tuple[Working, ...]]:
+    """With each person's scores in each class, on nodes that are carried in place of a search for modes."""
 
-    Through a mode search this compiles a third as much as `evaluate_twice`, and runs faster.
-    """
-    shifts = np.pad(_probes(panel), ((1, 0), (0, 0))) * _DIFFERENCE
-
-    def probe(index: Array, carry: tuple[Evaluation, Array]) -> tuple[Evaluation, Array]:
-        first, gradients = carry
-        at, is_first = params + jnp.take(shifts, index, axis=0, mode="clip"), index == 0
-        _, found = _weighted_gradient(
-            at,
-            panel,
-            rules,
-            first.modes,
-            search=True,
-            choose=lambda own: jnp.where(is_first, own, first.posterior),
+    def of_block(block: Block, rule: Any, working: Working) -> tuple[ByClass, Array, Working]:
+        probes = np.broadcast_to(np.eye(params.shape[1])[block.parameters, None], (len(block.parameters), *params.shape))
+        if not block.seeks_modes:
+            none = jnp.zeros((block.dimension, len(params), len(panel.weight)))
+            loglik, along = jax.linearize(lambda at: block.integrate(at, rule, rules.row, none, False).loglik, params)
+            return loglik, jax.vmap(along, out_axes=1)(probes), ()
+        # Backwards through the integral once, then forwards through the predictors for each parameter.
+        prepared, along = jax.linearize(block.prepare, params)
+        loglik, pull_back, working = jax.vjp(
+            lambda at: block.integrate_carried(*at, rule, rules.row, working), prepared, has_aux=True
         )
-        first = jax.tree.map(partial(jnp.where, is_first), found._replace(moments=None, spreads=None), first)
-        return first, lax.dynamic_update_index_in_dim(gradients, found.gradient, index, 1)
+        (slopes,) = pull_back(jnp.ones_like(loglik))
+        return loglik, jax.vmap(lambda probe: change_along(slopes, along(probe), 2), out_axes=1)(probes), working
 
-    zeros = jnp.zeros((len(params), len(panel.weight)))
-    empty = Evaluation(zeros[0], zeros if panel.has_covariates else zeros[:, :1], zeros, params, start)
-    count = jnp.where(twice, len(shifts), 1)
-    result, gradients = lax.fori_loop(0, count, probe, (empty, jnp.zeros((len(params), *shifts.shape))))
-    hessians = _hessians((gradients[:, 1:] - gradients[:, :1]) / _DIFFERENCE, panel)
-    return result._replace(hessians=(hessians + hessians.mT) / 2)
+    logliks, by_block, working = zip(*map(of_block, panel.blocks, rules.blocks, working), strict=True)
+    scores = jnp.concatenate(by_block, axis=1)
+    loglik, prior, posterior = _mix(params, sum(logliks), panel)
+    gradient = _with_membership(jnp.einsum("kps,ks->kp", scores, posterior * panel.weight), prior, posterior, panel)
+    return Evaluation(loglik, prior, posterior, gradient, (), scores=scores), working
 
 
 def _probes(panel: Panel) -> np.ndarray:
@@ -125,12 +124,7 @@ def _hessians(rows: Float[Array, "klass probe parameter"], panel: Panel) -> Floa
 
 
 def _weighted_gradient(
-    params: Params,
-    panel: Panel,
-    rules: Rules,
-    start: Modes,
-    search: bool,
-    choose: Callable[[ByClass], ByClass] = lambda own: own,
+    params: Params, panel: Panel, rules: Rules, start: Modes, search: bool
 ) -> tuple[tuple[Array, tuple[ByClass, ...]], Evaluation]:
     """The gradient of the log-likelihood is that of the classes' own, weighted by fixed posteriors.
 
@@ -144,16 +138,25 @@ def _weighted_gradient(
         return logliks, of_effects
 
     logliks, pull_back, effects = jax.vjp(by_block, params, has_aux=True)
-    own = panel.blocks[-1].parameters.stop
+    loglik, prior, posterior = _mix(*lax.stop_gradient((params, sum(logliks))), panel)
+    (gradient,) = pull_back((posterior * panel.weight,) * len(logliks))
+    gradient = _with_membership(gradient[:, : panel.blocks[-1].parameters.stop], prior, posterior, panel)
+    return (gradient, logliks), Evaluation(loglik, prior, posterior, gradient, *effects)
+
+
+def _mix(params: Params, logliks: ByClass, panel: Panel) -> tuple[Array, ByClass, ByClass]:
+    """Each person's log-likelihood, and chances of the classes before and after the outcomes."""
     design = panel.membership if panel.has_covariates else panel.membership[:, :1]
-    logits = lax.stop_gradient(params[:, own:]) @ design
+    logits = params[:, -len(design) :] @ design + panel.spare[:, None]
     log_total, prior = _normalise(logits)
-    loglik, posterior = _normalise(lax.stop_gradient(sum(logliks)) + (logits - log_total))
-    (gradient,) = pull_back((choose(posterior) * panel.weight,) * len(logliks))
+    loglik, posterior = _normalise(logliks + (logits - log_total))
+    return loglik, prior, posterior
+
+
+def _with_membership(gradient: Array, prior: ByClass, posterior: ByClass, panel: Panel) -> Array:
     weighted = (panel.membership * panel.weight).T
     expected = prior @ weighted if panel.has_covariates else prior * weighted.sum()
-    gradient = jnp.concatenate([gradient[:, :own], posterior @ weighted - expected], axis=1)
-    return (gradient, logliks), Evaluation(loglik, prior, posterior, gradient, *effects)
+    return jnp.concatenate([gradient, posterior @ weighted - expected], axis=1)
 
 
 def _normalise(log_masses: ByClass) -> tuple[Array, ByClass]:

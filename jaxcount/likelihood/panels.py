@@ -3,7 +3,9 @@
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from operator import itemgetter
 
+import jax
 import numpy as np
 
 from jaxcount.likelihood.densities import Density, Inflated
@@ -16,7 +18,7 @@ from jaxcount.model.layout import Layout
 from jaxcount.model.padding import Bucket, make_buckets
 from jaxcount.model.spec import Sample
 
-_LOG_ZERO = -1e100
+_LOG_ZERO = -1e30
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,9 @@ class Panels:
     buckets: tuple[Bucket, ...]
     # For each data set, the part of each person's log-likelihood that no parameter changes.
     constants: tuple[np.ndarray, ...]
+
+    def of_dataset(self, index: int) -> tuple[Panel, ...]:
+        return jax.tree.map(itemgetter(index), self.panels)
 
 
 def make_panels(layout: Layout, samples: Sequence[Sample], packing: Packing) -> Panels:
@@ -46,7 +51,12 @@ def make_panels(layout: Layout, samples: Sequence[Sample], packing: Packing) -> 
 
     sizes = [one.size for one in samples]
     lengths = np.max([term.lengths for block in reduced for term in block], axis=0)
-    buckets = make_buckets(lengths, sizes, packing.chunk_cells, packing.least_chunks, packing.bits)
+    buckets = make_buckets(lengths, sizes, packing.chunk_cells, packing.least_chunks, packing.bits, packing.fold)
+    if packing.fold:
+        # Chunks then have alike shares of the persons with high and low outcomes.
+        means = np.bincount(sample.person, sample.y, sample.size) / np.maximum(np.bincount(sample.person, None, sample.size), 1)
+        buckets = [bucket.dealt(means) for bucket in buckets]
+    spare = (np.arange(max(packing.room, model.classes)) >= model.classes) * _LOG_ZERO
     has_covariates = "membership" in sample.designs
     membership = layout.membership_design(sample)
     nonzero = np.bincount(sample.person, sample.y != 0, sample.size) > 0 if model.never_users else None
@@ -67,6 +77,7 @@ def make_panels(layout: Layout, samples: Sequence[Sample], packing: Packing) -> 
             weight=bucket.by_person(sample.weights),
             blocks=tuple(block(index, bucket) for index in range(len(reduced))),
             membership=bucket.by_person(membership),
+            spare=np.broadcast_to(spare, (*bucket.persons.shape[:2], len(spare))),
             has_covariates=has_covariates,
         )
         for bucket in buckets

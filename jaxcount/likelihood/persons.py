@@ -11,12 +11,15 @@ from jax import Array, lax
 from jaxtyping import Float, PyTree
 
 from jaxcount.likelihood import matrices, modes, special
+from jaxcount.likelihood.densities import Etas
 from jaxcount.likelihood.predictors import ByClass, Effects, Params
 from jaxcount.likelihood.quadrature import Rule, log_node_sum
 from jaxcount.likelihood.squares import Squares
 from jaxcount.likelihood.terms import Pooled
 
 Moments = tuple[Effects, Float[Array, "effect effect klass subject"]]
+# For each term, the linear predictors around which its density was last expanded.
+Working = tuple[Etas, ...]
 
 
 class Integral(NamedTuple):
@@ -51,51 +54,79 @@ class Block(eqx.Module):
     def has_normal_posterior(self) -> bool:
         return self.dimension > 0 and all(term.density.is_quadratic for term in self.terms)
 
-    def seeks_modes(self, rule: Rule | None) -> bool:
-        closed_form = self.has_normal_posterior or (rule is None and isinstance(self.terms[0], Pooled))
-        return self.dimension > 0 and not closed_form
+    @property
+    def seeks_modes(self) -> bool:
+        return self.dimension > 0 and not self.has_normal_posterior
+
+    @property
+    def carries_nodes(self) -> bool:
+        return self.seeks_modes and not isinstance(self.terms[0], Pooled)
+
+    def prepare(self, params: Params) -> tuple[ByClass, tuple]:
+        """The share of the log-likelihood that is free of the effects, and what each term needs of `params`."""
+        loadings = self._spread(params)
+        outsides, prepared = zip(*(term.prepare(params, loadings) for term in self.terms), strict=True)
+        return sum(outsides), prepared
 
     def integrate(
         self, params: Params, rule: Rule | None, row_rule: Rule | None, start: Effects, search: bool
     ) -> Integral:
-        """The `search` for the modes begins at `start`; without one, `start` must be the modes.
-
-        A rule of None is Laplace's approximation: the value of a one-node rule, without its loop.
-        """
+        """The `search` for the modes begins at `start`; without one, `start` must be the modes."""
         if isinstance(self.terms[0], Squares):
             loglik, mean, covariance = self.terms[0].integrate(params, self._loadings(params))
             return Integral(loglik, mean, (mean, covariance), covariance)
-        loadings = None
-        if self.dimension:
-            # Spread over persons once, so that the gradient is summed over them once.
-            loadings = jnp.broadcast_to(self._loadings(params)[..., None], (self.dimension, *start.shape))
-        outsides, prepared = zip(*(term.prepare(params, loadings) for term in self.terms), strict=True)
+        outside, prepared = self.prepare(params)
         laplace = jnp.asarray(True) if rule is None else rule.size == 1
         data = (self.terms, laplace)
         if not self.dimension:
             found = Integral(self.terms[0].log_density(prepared[0], None, row_rule), start)
-        elif self.seeks_modes(rule):
+        elif self.seeks_modes:
             if search:
-                start = self._find_modes(
-                    lax.stop_gradient(prepared), lax.stop_gradient(loadings), laplace, start
-                )
+                start = self._find_modes(*lax.stop_gradient((prepared, self._spread(params))), laplace, start)
             mode = modes.track_mode(_expand, prepared, data, start)
             # Quadrature nodes never spread wider than the prior; Laplace needs the curvature as it is.
             floor = jnp.where(laplace, matrices.SMALLEST_PIVOT, 1 - 1e-9)
             concave = all(term.density.is_log_concave for term in self.terms)
             scale = matrices.inverse_root(_expand(prepared, data, mode).precision, None if concave else floor)
             found = self._around(mode, scale, prepared, rule, row_rule)
-        elif self.has_normal_posterior:
+        else:
             # One Newton step reaches the mode, and Laplace's approximation is exact.
             _, slope, precision = _expand(prepared, data, jnp.zeros_like(start))
             scale = matrices.inverse_root(precision)
             found = self._around(matrices.solve(scale, slope), scale, prepared, None, None)
-        else:
-            found = Integral(self.terms[0].laplace(prepared[0]), start)
-        loglik = sum(outsides) + found.loglik
-        if self.never_users is not None:
-            loglik = jnp.where(np.arange(len(loglik))[:, None] == 0, self.never_users, loglik)
-        return found._replace(loglik=loglik)
+        return found._replace(loglik=self._silenced(outside + found.loglik))
+
+    def integrate_carried(
+        self, outside: ByClass, prepared: tuple, rule: Rule, row_rule: Rule | None, working: Working
+    ) -> tuple[ByClass, Working]:
+        """With nodes placed by one step from the `working` predictors; and those for the next evaluation.
+
+        The derivative follows the nodes as that step moves them, so it agrees with the value even under
+        a small rule, and needs no third derivative of a density.
+        """
+        each = list(zip(self.terms, prepared, working, strict=True))
+        slopes, precisions = zip(*(term.linearise(own, old) for term, own, old in each), strict=True)
+        scale = matrices.inverse_root(reduce(jnp.add, precisions) + matrices.identity(slopes[0]))
+        centre = matrices.solve(scale, reduce(jnp.add, slopes))
+        loglik = outside + self._around(centre, scale, prepared, rule, row_rule).loglik
+        held = lax.stop_gradient((prepared, centre))
+        moved = (term.next_working(own, held[1], old) for (term, _, old), own in zip(each, held[0], strict=True))
+        return self._silenced(loglik), tuple(moved)
+
+    def first_working(self, classes: int) -> Working:
+        return tuple(term.first_working(classes) for term in self.terms) if self.seeks_modes else ()
+
+    def _silenced(self, loglik: ByClass) -> ByClass:
+        if self.never_users is None:
+            return loglik
+        return jnp.where(np.arange(len(loglik))[:, None] == 0, self.never_users, loglik)
+
+    def _spread(self, params: Params) -> Float[Array, "effect effect klass subject"] | None:
+        """The loadings, spread over persons once so that the gradient is summed over them once."""
+        if not self.dimension:
+            return None
+        loadings = self._loadings(params)
+        return jnp.broadcast_to(loadings[..., None], (*loadings.shape, self.terms[0].subjects))
 
     def _loadings(self, params: Params) -> Float[Array, "effect effect klass"]:
         placement = np.zeros((self.dimension, self.dimension, len(self.loadings)))

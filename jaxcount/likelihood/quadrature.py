@@ -11,6 +11,7 @@ from jax import Array, lax
 from jaxtyping import Float, Int, PyTree
 
 from jaxcount.likelihood import special
+from jaxcount.likelihood.derivatives import change_along, stored
 
 MAX_NODES = 99
 
@@ -49,8 +50,7 @@ def log_node_sum(
 @log_node_sum.defjvp
 def _log_node_sum_jvp(integrand: Integrand, dimension: int, primals: tuple, tangents: tuple) -> tuple:
     value, gradient, means = _sweep(integrand, dimension, *primals)
-    pairs = zip(jax.tree.leaves(gradient), jax.tree.leaves(tangents[0]), strict=True)
-    change = sum(jnp.sum(slope * step, axis=range(slope.ndim - value.ndim)) for slope, step in pairs)
+    change = change_along(gradient, tangents[0], value.ndim)
     return (value, means), (change, jax.tree.map(jnp.zeros_like, means))
 
 
@@ -72,10 +72,24 @@ def _sweep(integrand: Integrand, dimension: int, inputs: PyTree, data: PyTree, r
         value = value + log_weights.sum()
         # A peak known beforehand would not do: at far nodes, rounding alone can overflow the difference.
         new_peak = lax.stop_gradient(jnp.maximum(peak, value))
-        kept, mass = jnp.exp(peak - new_peak), jnp.exp(value - new_peak)
+        kept, mass = _two_exponentials(peak - new_peak, value - new_peak)
         return new_peak, jax.tree.map(lambda total, term: kept * total + mass * term, sums, terms)
 
     zero, empty = jax.tree.map(jnp.zeros_like, at_node.eval_shape(inputs, rule.nodes[:dimension]))
-    peak, (total, *sums) = lax.fori_loop(np.int32(0), rule.size**dimension, visit, (zero - 1e300, empty))
+    lowest = zero - 1 / special.precision().least
+    peak, (total, *sums) = lax.fori_loop(np.int32(0), rule.size**dimension, visit, (lowest, empty))
     gradient, means = jax.tree.map(lambda part: part / total, sums)
     return peak + special.log(total), gradient, means
+
+
+@jax.custom_jvp
+def _two_exponentials(a: Array, b: Array) -> tuple[Array, Array]:
+    """Of which one is exp(0)."""
+    other = stored(jnp.exp(a + b))
+    return jnp.where(a < b, other, 1), jnp.where(a < b, 1, other)
+
+
+@_two_exponentials.defjvp
+def _two_exponentials_jvp(primals: tuple, tangents: tuple) -> tuple:
+    values = _two_exponentials(*primals)
+    return values, tuple(map(jnp.multiply, values, tangents))

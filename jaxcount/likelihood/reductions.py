@@ -1,9 +1,9 @@
 """The cheapest exact form of each term, and its arrays."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -13,10 +13,18 @@ from jaxcount.likelihood.densities import Density
 from jaxcount.likelihood.families import Poisson
 from jaxcount.likelihood.predictors import LatentPredictor, Predictor
 from jaxcount.likelihood.squares import Squares, as_squares, suits_squares
-from jaxcount.likelihood.terms import Cells, Pooled, Table, Term
+from jaxcount.likelihood.terms import Cells, Pooled, Table, Tally, Term
 from jaxcount.model.design import Design
 from jaxcount.model.layout import Layout
-from jaxcount.model.padding import Bucket, Distinct, aligned, by_cell, distinct_rows, few_distinct_rows
+from jaxcount.model.padding import (
+    Bucket,
+    Distinct,
+    aligned,
+    by_cell,
+    distinct_rows,
+    few_distinct_rows,
+    round_up,
+)
 from jaxcount.model.spec import Sample
 
 # A table costs one multiply-add for each entry and person; a cell costs about this many, or
@@ -26,6 +34,7 @@ _LARGEST_TABLE = 20_000_000
 # Rows are merged if a few runs of them would shrink by this share.
 _RUNS, _RUN, _LEAST_MERGED = 4, 200, 0.05
 _PERSONS_TRIED = 50
+_LEAST_TALLY = 32
 _PIECE_CELLS = 20_000
 
 
@@ -39,6 +48,10 @@ class Packing(NamedTuple):
     tables: bool = True
     # Sums of squares suit one class only: one of several may have too small a variance for their precision.
     squares: bool = False
+    # How many classes the programs hold, if more than the model has.
+    room: int = 0
+    # A search cuts each bucket into like chunks of about this many persons, so that any of them is a sample.
+    fold: int = 0
 
 
 class Rows(NamedTuple):
@@ -56,6 +69,13 @@ class Reduced(NamedTuple):
 
     lengths: np.ndarray
     pack: Callable[[Bucket], Term | Squares]
+
+
+class _Anchors(NamedTuple):
+    """A row's kernel is that at each of the outcomes `y`, times its `shares` [anchor, row]."""
+
+    y: np.ndarray
+    shares: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -85,9 +105,20 @@ class Packer:
         if self.packing.squares and alone and self.effects and rows.density.is_quadratic:
             return self._squares(rows)
         columns = [column for design in rows.designs.values() for column in design.columns]
-        if not self.effects and (table := entries([*columns, rows.y], min(largest_table, count / 2))):
-            return self._table(rows, table)
-        return self._cells(rows, [rows.person, *columns, *[rows.y] * (not rows.density.linear_in_y)])
+        reduced, counts = None, None
+        # The kernel may then be known at a few counts only, and the costly rest is found once for each.
+        needs_tally = rows.density.kernel_is_linear and rows.owner in self.layout.dispersions
+        if needs_tally:
+            counts = entries([rows.y], largest_table)
+        if not self.effects and count:
+            most = min(largest_table, count / 2)
+            anchors = _anchors(rows, self.packing.squares) if counts or not needs_tally else None
+            if anchors and (table := entries(columns, most / len(anchors.y))):
+                reduced = self._anchored_table(rows, table, anchors)
+            elif table := entries([*columns, rows.y], most):
+                reduced = self._table(rows, table)
+        reduced = reduced or self._cells(rows, [rows.person, *columns, *[rows.y] * (not rows.density.linear_in_y)])
+        return self._with_tally(reduced, rows, counts) if counts else reduced
 
     def _cells(self, rows: Rows, keys: Sequence[np.ndarray] = ()) -> Reduced:
         """Rows that agree in all `keys` become one cell, if that saves enough to be worth looking for."""
@@ -121,6 +152,35 @@ class Packer:
             return Table(self._fill(rows, index, rows.y, None), counts)
 
         return Reduced(np.ones(self.sample.size, int), pack)
+
+    def _anchored_table(self, rows: Rows, designs: Distinct, anchors: _Anchors) -> Reduced:
+        """Each distinct design at each anchor, among which a row's count is shared out."""
+        size = len(anchors.y)
+        examples = np.repeat(designs.examples, size)
+
+        def pack(bucket: Bucket) -> Table:
+            index = bucket.shared_index(examples, bits=3)
+            counts = sum(
+                self._tally(rows, Distinct(designs.codes * size + place, examples), bucket, index, shares)
+                for place, shares in enumerate(anchors.shares)
+            )
+            y = np.broadcast_to(np.resize(anchors.y, index.shape[-1]), index.shape)
+            return Table(replace(self._fill(rows, index, rows.y, None), y=y), counts)
+
+        return Reduced(np.ones(self.sample.size, int), pack)
+
+    def _with_tally(self, reduced: Reduced, rows: Rows, entries: Distinct) -> Reduced:
+        y = np.resize(rows.y[entries.examples], max(round_up(len(entries.examples), 1), _LEAST_TALLY))
+
+        def pack(bucket: Bucket) -> Term:
+            term: Any = reduced.pack(bucket)
+            own = np.broadcast_to(y, (*bucket.persons.shape[:2], len(y)))
+            tally = Tally(own, self._tally(rows, entries, bucket, own, None))
+            if isinstance(term, Table):
+                return replace(term, entries=replace(term.entries, tally=tally))
+            return replace(term, tally=tally)
+
+        return reduced._replace(pack=pack)
 
     def _pooled(self, rows: Rows, entries: Distinct | None) -> Reduced:
         design, size = rows.designs[rows.owner], self.sample.size
@@ -187,6 +247,21 @@ class Packer:
         latent = self.sample.latent[by_cell(rows.person, index)] @ layout.whiten_fixed["count"]
         means = np.moveaxis(np.linalg.inv(layout.whiten_random[np.ix_(own, own)]) @ latent, (4, 5), (2, 3))
         return LatentPredictor(predictor, means, layout.coefficients["latent"], layout.coefficients["count"])
+
+
+def _anchors(rows: Rows, squares: bool) -> _Anchors | None:
+    """Lagrange's interpolation, which is exact where the kernel is linear or quadratic in the outcome."""
+    y = rows.y
+    if rows.density.is_quadratic and squares:
+        z = y - y.mean()
+        return _Anchors(y.mean() + np.arange(-1, 2), np.array([z * (z - 1) / 2, 1 - z * z, z * (z + 1) / 2]))
+    if not rows.density.kernel_is_linear:
+        return None
+    top = max(y.max(), 2)
+    if rows.density.linear_in_y:
+        return _Anchors(np.array([0, top]), np.array([1 - y / top, y / top]))
+    above = np.maximum(y - 1, 0) / (top - 1)
+    return _Anchors(np.array([0, 1, top]), np.array([y == 0, (y > 0) - above, above]))
 
 
 def _masked(values: np.ndarray | None, index: np.ndarray) -> np.ndarray:

@@ -3,10 +3,12 @@
 The Hessian of a Laplace approximation takes four derivatives of a density. Each rule here gives a
 derivative as a polynomial in functions of this file, so every order is stable and compiles small.
 The functions are jitted so that each is traced once, and not again under every transformation.
+All work in the precision that they are traced in.
 """
 
 import math
 from functools import partial
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,22 +17,36 @@ from jax import Array, lax
 
 from jaxcount.likelihood.derivatives import Arrays, stored
 
-# A far quadrature node has weight zero, and zero times an overflow would be NaN.
-_LARGEST_EXPONENT = 150.0
-
 # Stirling's series for log gamma, as (power of 1 / x, coefficient). From x = 8 its error is 2e-13.
 _STIRLING = ((1, 1 / 12), (3, -1 / 360), (5, 1 / 1260), (7, -1 / 1680), (9, 1 / 1188))
 _SHIFT = 8
 
-_ONE_BITS = np.float64(1).view(np.int64)
-_ROUND_EXPONENT = _ONE_BITS - np.sqrt(0.5).view(np.int64)
+
+class Precision(NamedTuple):
+    real: type
+    whole: type
+    # A far quadrature node has weight zero, and zero times an overflow would be NaN.
+    largest_exponent: float
+    # Each keeps a logarithm finite; `tiny` keeps its derivatives so, too.
+    least: float
+    tiny: float
+    # Of the series for the logarithm.
+    degree: int
+
+
+_DOUBLE = Precision(np.float64, np.int64, 150.0, 1e-300, 1e-70, 19)
+_SINGLE = Precision(np.float32, np.int32, 40.0, 1e-36, 1e-18, 7)
+
+
+def precision() -> Precision:
+    return _DOUBLE if jax.config.jax_enable_x64 else _SINGLE
 
 
 @jax.custom_jvp
 @jax.jit
 def exp(x: Array) -> Array:
     """The exponential, kept finite."""
-    return lax.exp(lax.min(x, _LARGEST_EXPONENT))
+    return lax.exp(lax.min(x, precision().largest_exponent))
 
 
 @exp.defjvp
@@ -45,7 +61,7 @@ def log(x: Array) -> Array:
     """The logarithm of a normal positive number. XLA's own is a scalar call on a CPU, three times slower."""
     exponent, power = _nearest_power_of_two(x)
     # The bits of x over those of the power, since their difference or sum could leave the normal range.
-    significand = lax.bitcast_convert_type(_bits(x) - _bits(power) + _ONE_BITS, np.float64)
+    significand = lax.bitcast_convert_type(_bits(x) - _bits(power) + _bits_of(1), precision().real)
     return _log_from_ratio(exponent, (significand - 1) / (significand + 1)) + 0 * x
 
 
@@ -61,19 +77,25 @@ def _log1p(x: Array) -> Array:
 
 
 def _bits(x: Array) -> Array:
-    return lax.bitcast_convert_type(x, np.int64)
+    return lax.bitcast_convert_type(x, precision().whole)
+
+
+def _bits_of(constant: float) -> np.ndarray:
+    return precision().real(constant).view(precision().whole)
 
 
 def _nearest_power_of_two(x: Array) -> tuple[Array, Array]:
-    biased = lax.shift_right_logical(_bits(x) + _ROUND_EXPONENT, np.int64(52))
-    power = lax.bitcast_convert_type(lax.shift_left(biased, np.int64(52)), np.float64)
-    return biased.astype(np.int32).astype(np.float64) - 1023, power
+    real, whole = precision()[:2]
+    shift, bias = whole(np.finfo(real).nmant), np.finfo(real).maxexp - 1
+    biased = lax.shift_right_logical(_bits(x) + (_bits_of(1) - _bits_of(math.sqrt(0.5))), shift)
+    power = lax.bitcast_convert_type(lax.shift_left(biased, shift), real)
+    return biased.astype(np.int32).astype(real) - bias, power
 
 
 def _log_from_ratio(exponent: Array, ratio: Array) -> Array:
     """log(2**exponent (1 + ratio) / (1 - ratio)), for a ratio within 0.18 of zero."""
-    square, series = ratio * ratio, jnp.asarray(2 / 19)
-    for degree in range(17, 0, -2):
+    square, series = ratio * ratio, jnp.asarray(2 / precision().degree)
+    for degree in range(precision().degree - 2, 0, -2):
         series = series * square + 2 / degree
     return exponent * math.log(2) + ratio * series
 
@@ -94,7 +116,7 @@ def _sigmoid_jvp(primals: Arrays, tangents: Arrays) -> tuple[Array, Array]:
 @jax.custom_jvp
 @jax.jit
 def softplus(x: Array) -> Array:
-    return _log1p(exp(x)) + lax.max(x - _LARGEST_EXPONENT, 0.0)
+    return _log1p(exp(x)) + lax.max(x - precision().largest_exponent, 0.0)
 
 
 @softplus.defjvp
@@ -120,7 +142,7 @@ def _chance_of_nonzero(rate: Array) -> Array:
     series = 1 - rate / 6
     for degree in range(5, 1, -1):
         series = 1 - rate / degree * series
-    return lax.select(rate < 1e-2, lax.max(rate, 1e-300) * series, 1 - lax.exp(-rate))
+    return lax.select(rate < 1e-2, lax.max(rate, precision().least) * series, 1 - lax.exp(-rate))
 
 
 @jax.custom_jvp
@@ -196,12 +218,12 @@ def _power_sum_jvp(power: int, primals: Arrays, tangents: Arrays) -> tuple[Array
 
 def _size_and_shifts(y: Array, log_size: Array) -> tuple[Array, np.ndarray]:
     shifts = np.arange(_SHIFT, dtype=float).reshape(-1, *[1] * max(y.ndim, log_size.ndim))
-    return exp(lax.max(log_size, -_LARGEST_EXPONENT)), shifts
+    return exp(lax.max(log_size, -precision().largest_exponent)), shifts
 
 
 def poisson_normal_mode(y: Array, log_mean: Array, variance: Array) -> Array:
     """The most probable log mean of a Poisson count, under a normal prior around `log_mean`."""
-    log_variance = log(variance + 1e-200)
+    log_variance = log(variance + precision().least)
     # v = mode + log(variance) solves exp(v) + v = target. Two Halley steps leave an error below 1e-8.
     target = log_variance + log_mean + variance * y
     v = jnp.minimum(target, log(jnp.maximum(target, 1)))

@@ -5,6 +5,9 @@ arithmetic. Persons lie on the last axis, where loops vectorise. Padding has wei
 
 `prepare` does all the work that does not depend on the random effects. It returns that share of the
 log-likelihood, and what `log_density` needs at each quadrature node.
+
+`expand` serves the search for exact modes. `linearise` is one step of reweighted least squares in its
+place, around working predictors that the caller carries from one evaluation to the next.
 """
 
 from functools import reduce
@@ -12,21 +15,29 @@ from operator import add
 from typing import Any, ClassVar
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jaxtyping import Float, PyTree
 
 from jaxcount.likelihood import special
-from jaxcount.likelihood.densities import Density, RowEffect
-from jaxcount.likelihood.derivatives import expand, stored
+from jaxcount.likelihood.densities import Density, Etas
+from jaxcount.likelihood.derivatives import expand, stored, with_stored_slope
 from jaxcount.likelihood.families import Poisson
-from jaxcount.likelihood.matrices import product, transposed_product, transposed_times
+from jaxcount.likelihood.matrices import Matrix, product, transposed_product, transposed_times
 from jaxcount.likelihood.modes import Expansion
-from jaxcount.likelihood.predictors import ByClass, Effects, Params, times_design
+from jaxcount.likelihood.predictors import ByCell, ByClass, Effects, Params, times_design
 from jaxcount.likelihood.quadrature import Rule
 
-# Keeps the second derivative of a logarithm finite.
-_LEAST_EXPECTED = 1e-100
+# Newton's step up an exponential overshoots, and along a logistic's tail it swings.
+_LONGEST_MOVE = 2.0
+
+
+class Tally(eqx.Module):
+    """The distinct counts, and how often each person has them."""
+
+    y: Float[Any, " entry"]
+    counts: Float[Any, "entry subject"]
 
 
 class Cells(eqx.Module):
@@ -37,49 +48,79 @@ class Cells(eqx.Module):
     predictors: tuple[Any, ...]
     density: Density = eqx.field(static=True)
     dispersion: int | None = eqx.field(static=True)
+    # For the part of the density that depends on the count and the dispersion alone.
+    tally: Tally | None = None
+
+    @property
+    def subjects(self) -> int:
+        return self.y.shape[-1]
 
     def prepare(self, params: Params, loadings: Any) -> tuple[ByClass | float, PyTree]:
         linears = tuple(predictor.prepare(params, loadings) for predictor in self.predictors)
         if self.dispersion is None:
             return 0.0, (linears, None)
         dispersion = self.density.prepare(params[:, self.dispersion, None])
-        outside = self._total(self.density.outside(self.y[:, None], dispersion))
-        return outside, (linears, jnp.broadcast_to(dispersion, outside.shape))
+        if self.tally is None:
+            outside = self._total(self.density.outside(self.y[:, None], dispersion))
+        else:
+            outside = self.density.outside(self.tally.y, dispersion) @ self.tally.counts
+        return outside, (linears, jnp.broadcast_to(dispersion, linears[0].fixed.shape[1:]))
 
     def log_density(self, prepared: PyTree, u: Effects | None, row_rule: Rule | None) -> ByClass:
-        return self._total(
-            self.density.kernel(self.y[:, None], self._etas(prepared, u), prepared[1], row_rule)
-        )
+        etas, dispersion = self._etas(prepared, u), prepared[1]
+        if dispersion is not None:
+            dispersion = with_stored_slope(jnp.broadcast_to(dispersion, etas[0].shape))
+        return self._total(self.density.kernel(self.y[:, None], etas, dispersion, row_rule))
 
     def expand(self, prepared: PyTree, u: Effects, laplace: Array | bool) -> Expansion:
-        """Of the density on whose mode the nodes are centred.
+        """Of the density on whose mode the nodes are centred."""
+        value, slopes, curvatures = self._expand_cells(prepared, self._etas(prepared, u), laplace)
+        return Expansion(stored(value).sum(axis=0), *self._in_effects(prepared, slopes, curvatures))
 
-        Each cell is differentiated in its predictors alone, and the chain rule does the rest.
-        """
+    def linearise(self, prepared: PyTree, working: Etas) -> tuple[Effects, Matrix]:
+        """The slope at zero effects and the precision of a concave quadratic that fits at `working`."""
+        _, slopes, curvatures = self._expand_cells(lax.stop_gradient(prepared), working, False)
+        concave = {(i, i): stored(jnp.minimum(curvatures[i, i], 0)) for i in slopes}
+        at_zero = {i: slopes[i] + concave[i, i] * (prepared[0][i].fixed - working[i]) for i in slopes}
+        return self._in_effects(prepared, at_zero, concave)
+
+    def first_working(self, classes: int) -> Etas:
+        shape = (len(self.y), classes, self.y.shape[1])
+        return tuple(jnp.broadcast_to(eta[:, None], shape) for eta in self.density.saturated(self.y))
+
+    def next_working(self, prepared: PyTree, u: Effects, working: Etas) -> Etas:
+        moves = (eta - old for eta, old in zip(self._etas(prepared, u), working, strict=True))
+        limited = (jnp.clip(jnp.where(move == move, move, 0), -_LONGEST_MOVE, _LONGEST_MOVE) for move in moves)
+        return tuple(map(jnp.add, working, limited))
+
+    def guess_mode(self, prepared: PyTree, earlier: Effects) -> Effects:
+        return earlier
+
+    def _expand_cells(self, prepared: PyTree, etas: Etas, laplace: Array | bool) -> tuple:
+        """Each cell's weighted value, and its derivatives in the predictors that have random effects."""
         linears, dispersion = prepared
         weight = self.weight[:, None]
         if self.density.zeros_have_two_peaks:
             # Nodes spread like the prior cover both peaks, and never jump from one to the other.
             weight = weight * (laplace | jnp.any(self.y > 0, axis=0))
         moving = [index for index, linear in enumerate(linears) if linear.loadings is not None]
-        value, slopes, curvatures = expand(
-            lambda etas: self.density.guide(self.y[:, None], etas, dispersion, laplace),
-            self._etas(prepared, u),
-            moving,
-        )
-        designs = [predictor.random[:, :, None] for predictor in self.predictors]
+        found = expand(lambda at: self.density.guide(self.y[:, None], at, dispersion, laplace), etas, moving)
+        return jax.tree.map(weight.__mul__, found)
+
+    def _in_effects(
+        self, prepared: PyTree, slopes: dict[int, ByCell], curvatures: dict[tuple[int, int], ByCell]
+    ) -> tuple[Effects, Matrix]:
+        """The chain rule, from each cell's predictors to the standardised effects."""
+        linears, designs = prepared[0], [predictor.random[:, :, None] for predictor in self.predictors]
         slope, precision = [], []
         for i, values in slopes.items():
-            moments = jnp.sum(designs[i] * stored(weight * values), axis=1)
+            moments = jnp.sum(designs[i] * stored(values), axis=1)
             slope.append(transposed_times(linears[i].loadings, moments))
         for (i, j), values in curvatures.items():
-            moments = jnp.sum(designs[i][:, None] * designs[j] * stored(-weight * values), axis=2)
+            moments = jnp.sum(designs[i][:, None] * designs[j] * stored(-values), axis=2)
             block = transposed_product(linears[i].loadings, product(moments, linears[j].loadings))
             precision.append(block if i == j else block + block.swapaxes(0, 1))
-        return Expansion(stored(weight * value).sum(axis=0), reduce(add, slope), reduce(add, precision))
-
-    def guess_mode(self, prepared: PyTree, earlier: Effects) -> Effects:
-        return earlier
+        return reduce(add, slope), reduce(add, precision)
 
     def _etas(self, prepared: PyTree, u: Effects | None) -> tuple[Array, ...]:
         pairs = zip(self.predictors, prepared[0], strict=True)
@@ -96,7 +137,8 @@ class Table(eqx.Module):
     counts: Float[Any, "entry subject"]
 
     def prepare(self, params: Params, loadings: None) -> tuple[ByClass | float, PyTree]:
-        return 0.0, self.entries.prepare(params, None)
+        outside, entries = self.entries.prepare(params, None)
+        return (0.0, (outside, entries)) if self.entries.tally is None else (outside, (0.0, entries))
 
     def log_density(self, prepared: PyTree, u: None, row_rule: Rule | None) -> ByClass:
         outside, entries = prepared
@@ -120,9 +162,14 @@ class Pooled(eqx.Module):
     tabulated: bool = eqx.field(static=True)
     density: ClassVar[Density] = Poisson()
 
+    @property
+    def subjects(self) -> int:
+        return self.total.shape[-1]
+
     def prepare(self, params: Params, loadings: Any) -> tuple[ByClass, PyTree]:
-        # Not capped: a random intercept could cancel a cap, and leave a likelihood that is too high.
-        means = jnp.exp(times_design(params, self.coefficients, self.fixed))
+        # A random intercept could cancel a cap, and leave a likelihood that is too high.
+        exp = special.exp if loadings is None else jnp.exp
+        means = exp(times_design(params, self.coefficients, self.fixed))
         if self.tabulated:
             expected = means[:, 0] @ self.exposure
         else:
@@ -138,18 +185,25 @@ class Pooled(eqx.Module):
         value, slopes, curvatures = expand(lambda at: self.log_density(prepared, at[0], None), (u,), [0])
         return Expansion(value, slopes[0][None], -curvatures[0, 0][None, None])
 
+    def linearise(self, prepared: PyTree, working: Etas) -> tuple[Effects, Matrix]:
+        """At the mode, which has a closed form: nothing need be carried."""
+        expected, sd = prepared
+        log_expected = special.log(expected + special.precision().tiny)
+        mode = stored(special.poisson_normal_mode(self.total, *lax.stop_gradient((log_expected, sd * sd))))
+        mean = special.exp(mode)
+        return (sd * (self.total - mean + mean * (mode - log_expected)))[None], (sd * sd * mean)[None, None]
+
+    def first_working(self, classes: int) -> Etas:
+        return ()
+
+    def next_working(self, prepared: PyTree, u: Effects, working: Etas) -> Etas:
+        return ()
+
     def guess_mode(self, prepared: PyTree, earlier: Effects) -> Effects:
         expected, sd = prepared
-        log_expected = special.log(expected + _LEAST_EXPECTED)
+        log_expected = special.log(expected + special.precision().tiny)
         intercept = special.poisson_normal_mode(self.total, log_expected, sd * sd) - log_expected
         return (intercept * sd / (sd * sd + 1e-14))[None]
-
-    def laplace(self, prepared: PyTree) -> ByClass:
-        """Laplace's approximation in closed form: the total is one count with an effect of its own."""
-        expected, sd = prepared
-        log_expected = special.log(expected + _LEAST_EXPECTED)
-        value = RowEffect(self.density).kernel(self.total, (log_expected,), sd, None)
-        return value - self.total * log_expected
 
 
 Term = Cells | Table | Pooled

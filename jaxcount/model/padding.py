@@ -65,6 +65,13 @@ class Bucket:
         """[person, ...] to [dataset, chunk, ..., subject], with zeros for padding."""
         return _take(np.concatenate([values, np.zeros_like(values[:1])]), self.persons)
 
+    def dealt(self, keys: np.ndarray) -> "Bucket":
+        """The same persons, dealt out to the chunks in the order of their `keys`."""
+        datasets, chunks, width = self.persons.shape
+        persons = self.persons.reshape(datasets, -1)
+        order = np.argsort(np.append(keys, np.inf)[persons], axis=1, kind="stable")
+        return Bucket(np.take_along_axis(persons, order, 1).reshape(datasets, width, chunks).swapaxes(1, 2))
+
     def cell_index(self, lengths: np.ndarray, order: np.ndarray) -> np.ndarray:
         """[dataset, chunk, cell, subject]: cells, which `order` sorts by person, and -1 for padding."""
         own_lengths, firsts = self.by_person(lengths), self.by_person(np.cumsum(lengths) - lengths)
@@ -110,7 +117,7 @@ def in_order_of_persons(persons: Sequence[np.ndarray], values: Sequence[np.ndarr
 
 
 def make_buckets(
-    lengths: np.ndarray, sizes: list[int], chunk_cells: int, least_chunks: int, bits: int
+    lengths: np.ndarray, sizes: list[int], chunk_cells: int, least_chunks: int, bits: int, fold: int = 0
 ) -> list[Bucket]:
     """`lengths` is for each person of data sets that have `sizes` persons. Chunks are rounded to `bits`."""
     order = np.full((len(sizes), max(sizes)), -1)
@@ -123,7 +130,7 @@ def make_buckets(
     buckets = []
     for start, stop in pairwise(edges):
         count = stop - start
-        chunks = -(-count * widths[start] // chunk_cells)
+        chunks = max(-(-count * widths[start] // chunk_cells), count // fold if fold else 1)
         chunks = min(-(-chunks // least_chunks) * least_chunks, count)
         width = round_up(-(-count // chunks), bits)
         chunks = -(-count // width)

@@ -9,8 +9,9 @@ import pandas as pd
 from jaxcount.api.series import is_one_class_less
 from jaxcount.enumeration.table import table_row
 from jaxcount.enumeration.vlmr import vlmr_p_value
-from jaxcount.estimation.maximise import Solution
+from jaxcount.estimation.maximise import Estimator, Plan, Task
 from jaxcount.estimation.programs import Device
+from jaxcount.estimation.solution import Solution
 from jaxcount.inference.bootstrap import bootstrap_test
 from jaxcount.inference.classes import class_shares, total_entropy
 from jaxcount.inference.estimates import make_estimates
@@ -18,7 +19,6 @@ from jaxcount.inference.record import Record
 from jaxcount.model.layout import make_layout
 from jaxcount.model.spec import Sample
 from jaxcount.study.conditions import Seeds, Settings, seeds
-from jaxcount.study.estimation import BatchFit
 from jaxcount.study.folder import ESTIMATE_COLUMNS, FIT_COLUMNS, Batch
 from jaxcount.study.recovery import match_classes, recovered, reference_class
 from jaxcount.study.sources import Draw, Source
@@ -71,14 +71,18 @@ def _solve_series(
         coded = [one.draw.samples[label][position] for one in replications]
         samples = {index: sample for index, sample in enumerate(coded) if isinstance(sample, Sample)}
         layout = make_layout(example.model, example.sample)
-        jobs.append((example.model, coded, samples, BatchFit(layout, [*samples.values()], settings, device)))
+        plan = Plan(settings.nodes, settings.starts if example.model.classes > 1 else None)
+        # Made now, so that compiling overlaps with the fits of fewer classes.
+        estimator = Estimator(layout, [*samples.values()], plan, device) if samples else None
+        jobs.append((example.model, coded, samples, estimator))
     last = None
     fewer: dict[int, Solution | None] = {}
-    for model, coded, samples, job in jobs:
+    for model, coded, samples, estimator in jobs:
         if not (last and is_one_class_less(last, model)):
             fewer = {}
-        own_seeds = [replications[index].seeds.starts for index in samples]
-        found = dict(zip(samples, job.solve(own_seeds, [fewer.get(index) for index in samples]), strict=True))
+        smaller = {index: one.params for index, one in fewer.items() if one}
+        tasks = [Task(replications[index].seeds.starts, fewer=smaller.get(index)) for index in samples]
+        found = dict(zip(samples, estimator.solve_all(tasks) if estimator else [], strict=True))
         yield [
             (
                 fewer.get(index),
@@ -108,8 +112,9 @@ def _results(
         n_obs=len(sample.y),
         converged=summit.converged,
         notes=(),
-        starts=solution.starts,
-        optima=solution.optima,
+        starts=solution.account.starts,
+        optima=solution.account.optima,
+        optimum_number=1,
         quadrature=_NO_TABLE,
         classification=pd.DataFrame({"share": class_shares(posterior, sample.weights)}),
         total_entropy=total_entropy(posterior, sample.weights),

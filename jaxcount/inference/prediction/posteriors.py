@@ -151,7 +151,7 @@ def _by_person(
     rules = make_rules(model, (*(_NODES[size] for size in sizes), _ROW_NODES if row_effect else 1))
     packed = make_panels(layout, [sample], Packing(chunk_cells(device, model.classes), bits=3))
     persons, calls = [], []
-    for panel, bucket in zip(packed.panels, packed.buckets, strict=True):
+    for panel, bucket in zip(packed.of_dataset(0), packed.buckets, strict=True):
         chunks = place_chunks(replace(panel, blocks=panel.blocks[blocks]), device)
         for chunk, members in zip(chunks, bucket.persons[0], strict=True):
             arguments = (estimates.raw @ layout.from_raw.T, rules, *shared, *(one[members].T for one in own))

@@ -8,10 +8,10 @@ import pandas as pd
 from scipy.special import ndtr, ndtri
 
 from jaxcount.data.rows import Rows
-from jaxcount.inference.prediction.integrals import VALUE
-from jaxcount.inference.prediction.means import centre_terms
 from jaxcount.inference.prediction.posteriors import Grid, Posteriors
 from jaxcount.inference.prediction.targets import Designs, Quantity, Target
+from jaxcount.likelihood.averages import VALUE
+from jaxcount.likelihood.means import centre_terms
 
 Columns = dict[str, np.ndarray]
 

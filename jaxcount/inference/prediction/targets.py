@@ -13,8 +13,8 @@ from scipy.special import expit, ndtri, softmax
 
 from jaxcount.errors import InputError
 from jaxcount.inference.estimates import Estimates
-from jaxcount.inference.prediction import means
-from jaxcount.inference.prediction.integrals import (
+from jaxcount.likelihood import means
+from jaxcount.likelihood.averages import (
     LOG_DISPERSION,
     MOMENTS,
     VALUE,

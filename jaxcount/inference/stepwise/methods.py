@@ -13,7 +13,7 @@ from functools import cached_property
 import numpy as np
 
 from jaxcount.errors import InputError
-from jaxcount.estimation.maximise import Solution
+from jaxcount.estimation.solution import Solution
 from jaxcount.inference.classes import class_shares
 from jaxcount.inference.estimates import Estimates
 from jaxcount.inference.stepwise.regression import Optimum, Regression, Term, outer_sum

@@ -6,8 +6,8 @@ from functools import partial
 import numpy as np
 from scipy.special import expit
 
-from jaxcount.inference.prediction import integrals
-from jaxcount.inference.prediction.integrals import (
+from jaxcount.likelihood import averages
+from jaxcount.likelihood.averages import (
     CENTRE,
     MOMENTS,
     VALUE,
@@ -63,23 +63,23 @@ def row_moments(
         moments[moment] = np.einsum(
             "...e,...kef,...f->...k", designs[first].random, block, designs[second].random
         )
-    for variance in (VARIANCE, integrals.ZERO_VARIANCE):
+    for variance in (VARIANCE, averages.ZERO_VARIANCE):
         moments[variance] = np.maximum(moments[variance], 0)
-    row_variance, moments[integrals.LOG_DISPERSION] = dispersion_moments(model, values, outcome)
+    row_variance, moments[averages.LOG_DISPERSION] = dispersion_moments(model, values, outcome)
     moments[VARIANCE] += row_variance
     return moments
 
 
 def centre_terms(parts: tuple[str, ...]) -> list[tuple[int, str]]:
     """The first moments of these predictors, each with its part."""
-    return list(zip((CENTRE, integrals.ZERO_CENTRE), parts, strict=False))
+    return list(zip((CENTRE, averages.ZERO_CENTRE), parts, strict=False))
 
 
 def covariance_terms(parts: tuple[str, ...]) -> list[tuple[int, str, str]]:
     """The second moments of these predictors, each with its two parts."""
     terms = [(VARIANCE, parts[0], parts[0])]
     for zero in parts[1:]:
-        terms += [(integrals.ZERO_VARIANCE, zero, zero), (integrals.COVARIANCE, parts[0], zero)]
+        terms += [(averages.ZERO_VARIANCE, zero, zero), (averages.COVARIANCE, parts[0], zero)]
     return terms
 
 
@@ -125,6 +125,13 @@ def population_means(
     """[row, class], averaged over the person and row effects. `kind` may also be "nonzero"."""
     moments = row_moments(model, values, designs, "count", effect_covariances(values))
     return class_averages(model, moments, "count", kind)[VALUE]
+
+
+def typical_means(model: Model, values: Values, designs: Mapping[str, Design]) -> np.ndarray:
+    """[row, class], with the person and row effects at zero."""
+    moments = row_moments(model, values, designs, "count", np.zeros_like(values.loadings))
+    moments[VARIANCE] = 0
+    return class_averages(model, moments, "count", "mean")[VALUE]
 
 
 def relabel(layout: Layout, sample: Sample, free: np.ndarray) -> np.ndarray:

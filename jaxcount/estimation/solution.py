@@ -1,0 +1,103 @@
+"""A maximum, with the account of the search that found it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from jaxcount.estimation.accuracy import NodeCheck
+from jaxcount.estimation.em import Status
+from jaxcount.estimation.endpoints import Endpoints
+from jaxcount.estimation.newton import Summit
+from jaxcount.estimation.objective import Objective, make_objectives
+from jaxcount.estimation.programs import find_device
+from jaxcount.estimation.ranking import Optimum
+from jaxcount.estimation.rules import Nodes
+from jaxcount.model.layout import Layout
+from jaxcount.model.spec import Sample
+
+
+@dataclass(frozen=True)
+class Account:
+    starts: pd.DataFrame
+    optima: pd.DataFrame
+    # [optimum, class, parameter]. A saved fit lacks them, since a tiny class would show its persons' data.
+    params: np.ndarray | None = None
+    # The row of `optima` that this solution is, from 1.
+    chosen: int = 1
+
+
+@dataclass(frozen=True)
+class Solution:
+    objective: Objective
+    summit: Summit
+    check: NodeCheck | None
+    account: Account
+
+    @property
+    def params(self) -> np.ndarray:
+        return self.objective.layout.params(self.summit.point.free)
+
+    @property
+    def is_spurious(self) -> bool:
+        return bool(spurious_reasons(self.account.optima)[self.account.chosen - 1])
+
+    def __reduce__(self) -> tuple:
+        """Compiled programs belong to one process, so a copy evaluates the solution again."""
+        point = self.summit.point
+        place = (self.objective.layout, self.objective.sample, point.free, point.nodes)
+        return _restore, (*place, self.summit.converged, self.check, self.account)
+
+
+def _restore(
+    layout: Layout,
+    sample: Sample,
+    free: np.ndarray,
+    nodes: Nodes,
+    converged: bool,
+    check: NodeCheck | None,
+    account: Account,
+) -> Solution:
+    (objective,) = make_objectives(layout, [sample], find_device(None))
+    summit = Summit(objective.at(free, nodes), objective.curvature(free, nodes), converged)
+    return Solution(objective, summit, check, account)
+
+
+def spurious_reasons(optima: pd.DataFrame) -> list[str]:
+    """Fits that were saved before optima were judged have no such column."""
+    return list(optima.get("spurious", [""] * len(optima)))
+
+
+def passed_over(optima: pd.DataFrame) -> list[int]:
+    """The positions of the spurious optima that are higher than the first."""
+    logliks = optima["loglik"].to_numpy()
+    return [row for row, reason in enumerate(spurious_reasons(optima)) if reason and logliks[row] > logliks[0]]
+
+
+def make_account(ends: Endpoints, optima: list[Optimum], given: int) -> Account:
+    """A start whose optimum was refined takes the refined log-likelihood, and says so by its nodes."""
+    loglik, nodes, number = ends.loglik.copy(), ends.nodes.copy(), np.zeros(len(ends), int)
+    for row, one in enumerate(optima, 1):
+        number[one.members] = row
+        loglik[one.members], nodes[one.members] = one.loglik, one.nodes
+    names = np.array([member.name.lower().replace("_", " ") for member in Status])
+    independent = np.arange(len(ends)) >= given
+    starts = {
+        "start": np.arange(1, len(ends) + 1),
+        "loglik": np.where(np.isfinite(loglik), loglik, np.nan),
+        "nodes": nodes,
+        "iterations": ends.iterations,
+        "status": names[ends.status],
+        "optimum": pd.arrays.IntegerArray(number, number == 0),
+        "independent": independent,
+    }
+    reached = np.bincount(number, independent & (ends.status == Status.CONVERGED))
+    table = {
+        "optimum": np.arange(1, len(optima) + 1),
+        "loglik": [one.loglik for one in optima],
+        "nodes": [one.nodes for one in optima],
+        "starts": [len(one.members) for one in optima],
+        "replications": reached[1:].astype(int),
+        "spurious": [one.fault for one in optima],
+    }
+    return Account(pd.DataFrame(starts), pd.DataFrame(table), np.array([one.params for one in optima]))
