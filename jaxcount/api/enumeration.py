@@ -4,18 +4,24 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from jaxcount.api.fitting import Options, fit_prepared, split_arguments
+from jaxcount.api.fitting import Options, fit_prepared, make_estimator, split_arguments
 from jaxcount.api.model_folder import FolderError, ModelFolder, NoFolder, Row
 from jaxcount.api.prepare import Prepared, prepare_rows, shared_rows
 from jaxcount.api.reporting import EnumerationReporting
 from jaxcount.api.request import Formulas
 from jaxcount.api.result import Fit
-from jaxcount.api.series import crossed_variants, is_one_class_less, model_series, rival_requests
+from jaxcount.api.series import (
+    crossed_variants,
+    is_one_class_less,
+    model_series,
+    rival_requests,
+    shared_rooms,
+)
 from jaxcount.enumeration.table import best_rows, table_notes, table_row
 from jaxcount.enumeration.vlmr import vlmr_p_value
 from jaxcount.errors import InputError
@@ -101,11 +107,12 @@ def enumerate_classes(
     notes = []
     with progress_bar(progress) as report:
         run = _Run(options, draws, blrt_starts, folder, report, len(requests) + len(challengers))
-        for label, models in prepared.items():
-            run.add_series(label, models)
+        planned = [run.plan_series(label, models) for label, models in prepared.items()]
+        for steps in planned:
+            run.add_series(steps)
         for label, request in challengers.items():
             try:
-                run.add_series(label, [prepare_rows(request, rows)], rival=True)
+                run.add_series(run.plan_series(label, [prepare_rows(request, rows)]), rival=True)
             except FolderError:
                 raise
             except InputError as error:
@@ -114,6 +121,17 @@ def enumerate_classes(
     frame = pd.DataFrame(run.table)
     frame = frame[[name for name in frame if name not in ("outcomes", "flags")] + ["outcomes", "flags"]]
     return Enumeration(frame, tuple(run.fits), (*table_notes(frame), *notes, *rows.notes))
+
+
+class _Step(NamedTuple):
+    label: str
+    # In the folder.
+    name: str
+    prepared: Prepared
+    options: Options
+    room: int
+    # Whether the model before is its case of one class less. It then starts from, and is tested against, that.
+    follows: bool
 
 
 @dataclass
@@ -129,21 +147,29 @@ class _Run:
     fits: list[Fit] = field(default_factory=list)
     table: list[Row] = field(default_factory=list)
 
-    def add_series(self, label: str, models: list[Prepared], rival: bool = False) -> None:
-        """Each model starts from, and is tested against, the last if that is its case of one class less."""
-        fewer: Fit | None = None
-        name = None
-        for prepared in models:
-            if fewer and not is_one_class_less(fewer.estimates.model, prepared.model):
-                fewer = name = None
+    def plan_series(self, label: str, models: list[Prepared]) -> list[_Step]:
+        """Begins to compile for the models that are still to be fitted."""
+        steps: list[_Step] = []
+        for prepared, room in zip(models, shared_rooms(models, self.options.plan), strict=True):
+            follows = bool(steps) and is_one_class_less(steps[-1].prepared.model, prepared.model)
+            name = self.folder.name(label, prepared.request, after=steps[-1].name if follows else None)
+            steps.append(_Step(label, name, prepared, _options_for(prepared, self.options), room, follows))
+        # Those with most classes have the slowest programs.
+        for step in reversed(steps):
+            if not self.folder.has(step.name):
+                make_estimator(step.prepared, step.options, step.room)
+        return steps
+
+    def add_series(self, steps: list[_Step], rival: bool = False) -> None:
+        for label, name, prepared, options, room, follows in steps:
+            fewer = self.fits[-1] if follows else None
             title = f"Model {len(self.fits) + 1} of {self.total} ({label}, K = {prepared.model.classes})"
             self.report(title, 1, 0)
             report = partial(_report_within, self.report, title)
-            name = self.folder.name(label, prepared.request, after=name)
-            fit = self.folder.fit(name, partial(_fit, prepared, self.options, report, fewer))
+            params = fewer._with_data().solution.params if fewer else None
+            fit = self.folder.fit(name, partial(fit_prepared, prepared, options, report, fewer=params, room=room))
             self.table.append(self.folder.row(name, partial(self._row, label, rival, fewer, fit, report)))
             self.fits.append(fit)
-            fewer = fit
 
     def _row(self, label: str, rival: bool, fewer: Fit | None, fit: Fit, report: Report) -> Row:
         row = table_row(label, rival, fit, fit._with_data().solution)
@@ -154,15 +180,11 @@ def _report_within(report: Report, title: str, stage: str, total: int, done: int
     report(f"{title}, {stage.lower()}", total, done)
 
 
-def _fit(prepared: Prepared, options: Options, report: Report, fewer: Fit | None) -> Fit:
+def _options_for(prepared: Prepared, options: Options) -> Options:
     classes = prepared.model.classes
     if classes == 1:
         options = replace(options, plan=replace(options.plan, starts=None, finalists=None))
-    if (options.reference_class or 0) > classes:
-        options = replace(options, reference_class=None)
-    return fit_prepared(
-        prepared, options, report, fewer=fewer._with_data().solution.params if fewer else None
-    )
+    return replace(options, reference_class=None) if (options.reference_class or 0) > classes else options
 
 
 def _tests(fewer: Fit | None, more: Fit, draws: int, starts: int, report: Report) -> dict[str, float]:

@@ -170,7 +170,7 @@ class Figures(Diagnostics, Predictions):
         """The log-likelihood at which each start ended."""
         from jaxcount.report.figures.search import plot_starts
 
-        return plot_starts(self.starts, self.loglik)
+        return plot_starts(self.starts, self.optima)
 
     def _data_plots(self, time: str | None, by: By) -> dict[str, Callable[[], "Figure"]]:
         model, link = self.estimates.model, self.estimates.model.family.link

@@ -45,6 +45,9 @@ class NoFolder:
     def name(self, label: str, request: Request, after: str | None) -> str:
         return label
 
+    def has(self, name: str) -> bool:
+        return False
+
     def fit(self, name: str, compute: Callable[[], Fit]) -> Fit:
         return compute()
 
@@ -77,9 +80,12 @@ class ModelFolder:
         words = "-".join(re.findall("[a-z0-9]+", label.lower()))[:60] or "model"
         return f"{words}-k{len(request.formulas['count'])}-{digest[:16]}"
 
+    def has(self, name: str) -> bool:
+        return (self._path / f"{name}.json").exists()
+
     def fit(self, name: str, compute: Callable[[], Fit]) -> Fit:
         path = self._path / f"{name}.json"
-        if path.exists():
+        if self.has(name):
             with _reading(path):
                 return load(path, self._data)
         fit = compute()

@@ -13,16 +13,27 @@ from jaxcount.api.prepare import Prepared
 from jaxcount.api.reporting import Reporting
 from jaxcount.api.stepwise import Stepwise
 from jaxcount.api.storage import Storage
-from jaxcount.estimation.maximise import Plan
+from jaxcount.estimation.maximise import Plan, move_to_optimum
 from jaxcount.estimation.rules import dimensions
 from jaxcount.estimation.solution import Solution
+from jaxcount.estimation.threads import one_blas_thread
 from jaxcount.inference import classes
 from jaxcount.inference.estimates import make_estimates
 from jaxcount.inference.notes import fit_notes
+from jaxcount.options import check_whole
 
 
 class Fit(Reporting, Figures, Diagnostics, Predictions, Intervals, Stepwise, Storage):
     """A fitted model. It is immutable, and its members are NumPy and pandas objects."""
+
+    def optimum(self, number: int) -> "Fit":
+        """The fit at another row of `optima`, from 1, refined to full accuracy. It may be a spurious one."""
+        prepared, solution, plan = self._with_data()
+        if check_whole("number", number, 1, len(self.optima)) == self.optimum_number:
+            return self
+        with one_blas_thread():
+            solution = move_to_optimum(solution, plan, number)
+            return make_fit(prepared, solution, plan, self.se, self.bic_n, self.reference_class)
 
 
 def make_fit(

@@ -31,10 +31,6 @@ def run_fit(source: Path, out: Path | None, overwrite: bool, options: Mapping[st
     settings = fit_settings(FitSettings, source, options)
     results = Results(out, overwrite)
     data, arguments, new_rows = _begin(settings, source, results, [])
-    if not settings.intervals:
-        from jaxcount.estimation.programs import single_use
-
-        single_use.set()
     fit = jaxcount.fit(data=data, **arguments)
     _write_fit(fit, results)
     results.show(f"{_provenance(settings)}{fit.summary()}")
@@ -102,6 +98,10 @@ def _begin(
             arguments.pop(name, None)
     new_rows = prediction_rows(settings, data) if settings.predict else None
     _import_estimator()
+    if not (settings.intervals or settings.given().get("blrt")):
+        from jaxcount.estimation.programs import single_use
+
+        single_use.set()
     return data, arguments, new_rows
 
 

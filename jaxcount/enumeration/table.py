@@ -41,6 +41,8 @@ def _outcomes(model: Model) -> str:
 
 def _flags(record: Record, solution: Solution, replications: int) -> Iterator[str]:
     sample, posterior = solution.objective.sample, solution.summit.point.posterior
+    if record.spurious:
+        yield "spurious"
     if not record.converged:
         yield "not converged"
     if record.classes > 1 and replications < 2:
@@ -52,8 +54,10 @@ def _flags(record: Record, solution: Solution, replications: int) -> Iterator[st
 
 
 def best_rows(table: pd.DataFrame) -> list[int]:
-    """For each set of outcomes, the first row's first, the requested row with the least BIC."""
-    return table[~table["rival"]].groupby("outcomes", sort=False)["bic"].idxmin().tolist()
+    """For each set of outcomes, the first row's first, the requested row with the least BIC that is not spurious."""
+    asked = table[~table["rival"]]
+    ranked = asked.assign(spurious=asked["flags"].str.contains("spurious")).sort_values(["spurious", "bic"], kind="stable")
+    return [int(ranked.index[ranked["outcomes"] == outcome][0]) for outcome in asked["outcomes"].unique()]
 
 
 def better_rivals(table: pd.DataFrame) -> pd.DataFrame:

@@ -1,11 +1,12 @@
 """How many quadrature nodes a fit needs, and the climb to its maximum with that many."""
 
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
 
-from jaxcount.estimation.newton import climb
+from jaxcount.estimation.newton import climb_for
 from jaxcount.estimation.objective import Objective, Point
 from jaxcount.estimation.rules import Nodes, dimensions, rough_nodes
 from jaxcount.likelihood.quadrature import MAX_NODES
@@ -17,6 +18,9 @@ _LADDER = (1, 5, 7, 11, 15, 21, 31, 45, 65, MAX_NODES)
 # The long first climb uses no more nodes than this.
 _MODERATE = 15
 _STRICT_UP_TO = 45
+_LEG, _MOST_LEGS = 20, 20
+# What more nodes may yet add to a log-likelihood, and how many more legs are expected to gain as much.
+_HOPE, _LEGS_OF_HOPE = 3.0, 4
 
 
 @dataclass(frozen=True)
@@ -31,24 +35,46 @@ class NodeCheck:
         return sum(self.changes) <= STABLE
 
 
+class Refined(NamedTuple):
+    point: Point
+    # None if the nodes were asked for, or if the climb was given up.
+    check: NodeCheck | None
+    arrived: bool = True
+
+
 def refine(
-    objective: Objective, free: np.ndarray, asked: Nodes | None, least: Nodes | None = None
-) -> tuple[Point, NodeCheck | None]:
-    """From near a maximum to the maximum with the nodes `asked` for, or with enough and at `least` so many."""
+    objective: Objective, free: np.ndarray, asked: Nodes | None, least: Nodes | None = None, rival: float = -np.inf
+) -> Refined:
+    """From near a maximum to the maximum with the nodes `asked` for, or with enough and at `least` so many.
+
+    A rule that is too small can promise endless gains, so the nodes are checked after each leg of the climb.
+    A climb that cannot overtake a `rival` log-likelihood is given up.
+    """
     rough = objective.at(free, rough_nodes(objective.layout.model, asked))
     if not np.isfinite(rough.loglik):
-        return rough, None
-    information = objective.curvature(rough.free, rough.nodes).information
-    if asked is not None:
-        return climb(objective, rough if asked == rough.nodes else objective.at(free, asked), information), None
-    point = objective.at(free, least) if least else _guess_nodes(objective, rough)
-    while True:
-        summit = climb(objective, point, information)
-        point, check = _add_nodes(objective, summit)
-        if point.nodes == summit.nodes:
-            return point, check
-        if max(point.nodes) > 2 * max(summit.nodes):
-            information = objective.curvature(summit.free, summit.nodes).information
+        return Refined(rough, None)
+    information: np.ndarray | None = objective.curvature(free, rough.nodes).information
+    if nodes := asked or least:
+        point = rough if nodes == rough.nodes else objective.at(free, nodes)
+    else:
+        point = _guess_nodes(objective, rough)
+    for _ in range(_MOST_LEGS):
+        end, arrived = climb_for(_LEG, objective, point, information)
+        gain = end.loglik - point.loglik
+        if end.loglik + (_HOPE if arrived else _LEGS_OF_HOPE * gain + _HOPE / 10) < rival:
+            return Refined(end, None, arrived)
+        checked, check = (end, None) if asked else add_nodes(objective, end)
+        if checked.nodes == end.nodes:
+            # With the most nodes allowed, a gain below their error means nothing.
+            if arrived or (check and not check.stable and gain < sum(check.changes)):
+                return Refined(end, check, arrived)
+        elif abs(checked.loglik - end.loglik) > gain > 1:
+            # The gain may have been the rule's error alone.
+            checked = max(checked, objective.at(point.free, checked.nodes), key=attrgetter("loglik"))
+        if not arrived or max(checked.nodes) > 2 * max(end.nodes):
+            information = objective.curvature(end.free, end.nodes).information
+        point = checked
+    return Refined(point, check, False)
 
 
 def _guess_nodes(objective: Objective, rough: Point) -> Point:
@@ -59,7 +85,7 @@ def _guess_nodes(objective: Objective, rough: Point) -> Point:
     return next((point for point in raised if point.nodes == nodes), None) or objective.at(rough.free, nodes)
 
 
-def _add_nodes(objective: Objective, point: Point) -> tuple[Point, NodeCheck]:
+def add_nodes(objective: Objective, point: Point) -> tuple[Point, NodeCheck]:
     """The same parameters, with each integral's nodes raised in turn until more of them change little."""
     against, changes = list(point.nodes), [0.0] * len(point.nodes)
     for index in np.flatnonzero(dimensions(objective.layout.model)).tolist():

@@ -26,7 +26,7 @@ _CHUNK_FACTORS = {0: 4, 1: 3, 2: 1.5}
 _ROWS_WORTH_SPLITTING, _ROW_NODES_WORTH_THREADS = 2000, 8000
 _FEW_ROWS, _COLUMN_MULTIPLE = 10_000, 4
 # In rows x parameters x nodes.
-_SMALL_HESSIAN, _LARGE_HESSIAN = 3e6, 1e8
+_SMALL_GRADIENT, _SMALL_HESSIAN, _LARGE_HESSIAN = 1e6, 3e6, 1e8
 
 
 def chunk_cells(device: Device, classes: int = 1) -> int:
@@ -159,4 +159,6 @@ def _efforts(layout: Layout, rows: int, room: int) -> tuple[Effort, Effort]:
     # The loop over a row's nodes gains most from optimising.
     if work > _LARGE_HESSIAN or (row and not single_use.is_set()):
         return "most", "most"
-    return "usual", "least" if single_use.is_set() and work < _SMALL_HESSIAN else "usual"
+    if single_use.is_set() and work < _SMALL_HESSIAN:
+        return "least" if work < _SMALL_GRADIENT else "usual", "least"
+    return "usual", "usual"

@@ -20,6 +20,7 @@ _PLAIN_STEPS = 4
 # Coefficients are standardised, so these are distances on the scale of the linear predictor.
 _M_STEP_RADIUS = 3.0
 _LONGEST_STEP = 2.0
+_LEAST_CURVATURE = 0.05
 
 
 class Status(IntEnum):
@@ -59,7 +60,8 @@ class Stopping(NamedTuple):
 class Space(NamedTuple):
     """The parameters that the model allows."""
 
-    basis: Float[Any, "flat free"] | None
+    # Orthonormal directions in which the parameters may not move, or zeros.
+    held: Float[Any, "flat constraint"] | None
     lower_bounds: Float[Any, " parameter"]
 
 
@@ -70,6 +72,9 @@ def fresh_lane(params: Array) -> Lane:
 
 def iterate(space: Space, stopping: Stopping, lane: Lane, found: Expectation) -> Lane:
     """Given what was `found` one step on: take that step and plan the next, or shorten it."""
+    if space.held is not None:
+        against = space.held @ (found.gradient.ravel() @ space.held)
+        found = found._replace(gradient=found.gradient - against.reshape(found.gradient.shape))
     rise, promised = (found.loglik - lane.loglik).sum(), jnp.vdot(lane.gradient, lane.step)
     # The slopes at its two ends measure a short step's gain where the values cannot.
     is_short = (promised < stopping.noise) & (rise > -20 * stopping.noise)
@@ -79,13 +84,13 @@ def iterate(space: Space, stopping: Stopping, lane: Lane, found: Expectation) ->
     accepted = finite & ((steps <= 0) | (gain >= 1e-4 * promised))
 
     carried, learned = _learn(lane, found.gradient, promised, accepted & (steps >= _PLAIN_STEPS))
-    m_step = _maximise(found, carried @ found.gradient.ravel(), space.basis)
+    m_step = _maximise(found, carried @ found.gradient.ravel(), space.held)
     step = (m_step @ carried + learned @ found.gradient.ravel()).reshape(lane.step.shape)
     settled = (steps > 0) & (jnp.vdot(step, found.gradient) < stopping.tolerance) & (gain < 10 * stopping.tolerance)
     length = jnp.abs(step).max()
     step = jnp.where(steps < 0, 0, step * jnp.minimum(1, _LONGEST_STEP / length))
     # A dying class has almost no curvature, and BFGS would spend every step on it. EM begins afresh.
-    lost = accepted & (length > _LONGEST_STEP)
+    lost = accepted & (length > 10 * _LONGEST_STEP)
     carried, learned = jnp.where(lost, np.eye(step.size), carried), jnp.where(lost, 0, learned)
     # The peak of the parabola through the failed step.
     shorter = lane.step * jnp.where(finite, jnp.clip(promised / (2 * (promised - gain)), 0.1, 0.5), 0.1)
@@ -124,37 +129,37 @@ def _learn(lane: Lane, gradient: Array, promised: Array, wanted: Array) -> tuple
     return carried, lane.learned + jnp.outer(mixed, scaled) + jnp.outer(scaled, mixed)
 
 
-def _maximise(found: Expectation, target: Float[Array, " flat"], basis: Array | None) -> Float[Array, " flat"]:
+def _maximise(found: Expectation, target: Float[Array, " flat"], held: Array | None) -> Float[Array, " flat"]:
     """Solve with the M-step's curvature, damped so that a class with few members cannot leap."""
-    classes, size = found.gradient.shape
-    damping = jnp.repeat(jnp.linalg.norm(found.gradient, axis=1) / _M_STEP_RADIUS + 1e-6, size)
+    size = found.gradient.shape[1]
+    damping = jnp.repeat(jnp.linalg.norm(found.gradient, axis=1) / _M_STEP_RADIUS + _LEAST_CURVATURE, size)
     # One block for each class, or one for all.
     blocks = found.curvature.reshape(-1, *found.curvature.shape[-2:])
     blocks = blocks + damping.reshape(len(blocks), -1, 1) * np.eye(blocks.shape[1])
-    if basis is None:
-        return _solve(blocks, target.reshape(len(blocks), -1)).ravel()
-    curved = (blocks @ basis.reshape(*blocks.shape[:2], -1)).reshape(basis.shape)
-    # Where a program holds spare classes, some of the basis is zero.
-    return basis @ _solve(basis.T @ curved + 1e-6 * np.eye(basis.shape[1]), target @ basis)
+    targets = target[:, None] if held is None else jnp.concatenate([target[:, None], held], axis=1)
+    solved = _solve(blocks, targets.reshape(*blocks.shape[:2], -1)).reshape(targets.shape)
+    if held is None:
+        return solved[:, 0]
+    # Lagrange's multipliers pull the step back until held' step = 0. A column of zeros gets none.
+    crossed = held.T @ solved
+    multipliers = _solve(crossed[:, 1:] + jnp.diag(~held.any(axis=0)), crossed[:, :1])
+    step = solved[:, 0] - solved[:, 1:] @ multipliers[:, 0]
+    return step - held @ (step @ held)
 
 
-def _solve(matrix: Array, target: Array) -> Array:
-    """With `matrix` = L D L', solve L |D| L' x = `target`, so that the answer always points uphill.
+def _solve(matrix: Array, targets: Array) -> Array:
+    """With `matrix` = L D L', solve L |D| L' x = `targets`, so that the answer always points uphill.
 
     This is Gauss-Jordan elimination, a whole column at a time.
     """
-    size = target.shape[-1]
-    rows = np.arange(size)
+    size = matrix.shape[-1]
+    rows, is_target = np.arange(size)[:, None], np.arange(size + targets.shape[-1]) >= size
 
     def eliminate(j: Array, system: Array) -> Array:
         row = lax.dynamic_index_in_dim(system, j, -2)
         pivot = lax.dynamic_index_in_dim(row, j, -1)
         # With the sign of the pivot on the right side alone, rows above see |D| and rows below see D.
-        flipped = (
-            jnp.where((rows[:, None] <= j) & (np.arange(size + 1) == size), jnp.sign(pivot), 1) * row / pivot
-        )
-        return jnp.where(
-            rows[:, None] == j, flipped, system - lax.dynamic_index_in_dim(system, j, -1) * flipped
-        )
+        flipped = jnp.where((rows <= j) & is_target, jnp.sign(pivot), 1) * row / pivot
+        return jnp.where(rows == j, flipped, system - lax.dynamic_index_in_dim(system, j, -1) * flipped)
 
-    return lax.fori_loop(0, size, eliminate, jnp.concatenate([matrix, target[..., None]], axis=-1))[..., -1]
+    return lax.fori_loop(0, size, eliminate, jnp.concatenate([matrix, targets], axis=-1))[..., size:]

@@ -1,24 +1,26 @@
 """The one estimator, for a fit, for the draws of a bootstrap and for the replications of a study."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from jaxcount.errors import InputError
+from jaxcount.estimation.accuracy import Refined
 from jaxcount.estimation.ascent import ascend
 from jaxcount.estimation.em import Status
 from jaxcount.estimation.endpoints import SAME_LOGLIK, Endpoints, group_endpoints, join_endpoints
 from jaxcount.estimation.newton import TOLERANCE
-from jaxcount.estimation.objective import Objective, make_objectives
+from jaxcount.estimation.objective import make_objectives
 from jaxcount.estimation.programs import Device
 from jaxcount.estimation.ranking import Optimum, Ranking, status_of
 from jaxcount.estimation.rules import Nodes, dimensions, rough_nodes, search_ladder, uniform_nodes
-from jaxcount.estimation.schedule import MOST_DRIFT, Schedule
+from jaxcount.estimation.schedule import Schedule
 from jaxcount.estimation.search import Search, make_searches
-from jaxcount.estimation.solution import Solution, make_account
+from jaxcount.estimation.solution import Solution, make_solution
 from jaxcount.estimation.spurious import SpuriousRule
 from jaxcount.estimation.starts import Seed, Starts
 from jaxcount.estimation.threads import in_parallel, worker_count
@@ -83,7 +85,27 @@ class Estimator:
         self._searches = [None] * len(samples) if alone else make_searches(layout, samples, device, room)
         self._objectives = make_objectives(layout, samples, device, room)
 
-    def solve(self, task: Task, report: Report, dataset: int = 0) -> Solution:
+    def solve(self, task: Task, report: Report) -> Solution:
+        """For the first data set, with every optimum in its account."""
+        ranking, ends, optima, given = self._rank(0, task, report)
+        optima[1:] = sorted(optima[1:], key=lambda one: bool(ranking.fault(one)))
+        return make_solution(ranking.objective, ends, optima, given)
+
+    def solve_all(self, tasks: Sequence[Task], done: Callable[[int], None] = lambda count: None) -> list[Solution | None]:
+        """With only the winner in each account. None where no start gave a maximum."""
+        solutions: list[Solution | None] = [None] * len(tasks)
+
+        def solve(_: int, dataset: int, task: Task) -> None:
+            with suppress(NoMaximum):
+                ranking, ends, optima, given = self._rank(dataset, task, lambda *_: None)
+                solutions[dataset] = make_solution(ranking.objective, ends, optima[:1], given)
+            done(1)
+
+        in_parallel("solve", worker_count(self.device), solve, list(enumerate(tasks)))
+        return solutions
+
+    def _rank(self, dataset: int, task: Task, report: Report) -> tuple[Ranking, Endpoints, list[Optimum], int]:
+        """Also how many starts were given, which come first."""
         objective, search = self._objectives[dataset], self._searches[dataset]
         layout, starts = objective.layout, Starts(objective.layout, objective.sample)
         ranking = Ranking(objective, self.plan.nodes_for(layout.model), SpuriousRule(objective), task.relabel)
@@ -99,26 +121,9 @@ class Estimator:
         for start, params in enumerate(given[: len(task.given) + 1] if optima else ()):
             optima = ranking.raise_to(optima, ends, start, params)
         optima = ranking.settle(optima, ends)
-        if not optima or (summit := optima[0].summit) is None:
+        if not optima:
             raise NoMaximum(_why_nothing_fits(ends))
-        if not summit.converged:
-            ends.status[optima[0].members] = Status.ITERATION_LIMIT
-        optima[1:] = sorted(optima[1:], key=lambda one: bool(ranking.fault(one)))
-        return Solution(objective, summit, optima[0].check, make_account(ends, optima, len(given)))
-
-    def solve_all(self, tasks: Sequence[Task], done: Callable[[int], None] = lambda count: None) -> list[Solution | None]:
-        """One task for each data set. None where no start gave a maximum."""
-        solutions: list[Solution | None] = [None] * len(tasks)
-
-        def solve(_: int, dataset: int, task: Task) -> None:
-            try:
-                solutions[dataset] = self.solve(task, lambda *_: None, dataset)
-            except NoMaximum:
-                solutions[dataset] = None
-            done(1)
-
-        in_parallel("solve", worker_count(self.device), solve, list(enumerate(tasks)))
-        return solutions
+        return ranking, ends, optima, len(given)
 
 
 class _Multistart:
@@ -129,34 +134,34 @@ class _Multistart:
     ) -> None:
         self.ranking, self.starts, self.plan, self.seed, self.report = ranking, starts, plan, seed, report
         ladder = search_ladder(search.layout.model, ranking.nodes)
-        self.schedule = Schedule(search, starts.sample.size, ladder, lambda params: bool(ranking.rule.reason(params)))
+        self.schedule = Schedule(search, ladder, lambda params: bool(ranking.rule.reason(params)))
         self.total = 0 if seed is None else plan.starts or (TWO_STAGE_STARTS if plan.finalists else FIRST_STARTS)
 
     def run(self, given: np.ndarray) -> tuple[Endpoints, list[Optimum]]:
         plan, schedule = self.plan, self.schedule
-        climbed, paths, growth = [self._climb(0, 0, 1)[0]], [np.zeros(0, int)], 1
+        if self.total > 4 * _PILOT_STARTS:
+            self.report("Choosing nodes", 1, 0)
+            schedule.choose_rule(self.starts.draw(self.seed or 0, 0, _PILOT_STARTS))
+        climbed: list[tuple[Endpoints, np.ndarray]] = []
+        done, growth = 0, 1
         while True:
-            done = sum(map(len, climbed))
-            is_pilot = not done and len(schedule.ladder) > 2 and self.total > 4 * _PILOT_STARTS and not plan.finalists
-            stop = _PILOT_STARTS if is_pilot else self.total
-            for first in range(done, stop, _STARTS_AT_ONCE):
-                ends, path = self._climb(first, min(_STARTS_AT_ONCE, stop - first), growth)
-                climbed, paths = [*climbed, ends], [*paths, path]
-            ends = join_endpoints(*climbed)
+            for first in range(done, max(self.total, 1), _STARTS_AT_ONCE):
+                climbed.append(self._climb(first, min(_STARTS_AT_ONCE, self.total - first), growth))
+            parts, paths = zip(*climbed, strict=True)
+            rough = join_endpoints(*parts)
             if plan.finalists:
-                schedule.continue_finalists(ends, plan.finalists)
-            ends, drift = schedule.check(ends, given[:0] if is_pilot else given)
-            if drift > MOST_DRIFT and len(schedule.ladder) > 2:
-                del schedule.ladder[0], climbed[1:], paths[1:]
+                schedule.continue_finalists(rough, plan.finalists)
+            if (ends := schedule.check(rough, given)) is None:
+                climbed, done = [], 0
                 self.ranking.refined.clear()
-                self.report("More nodes", 1, 0)
-            elif not is_pilot:
-                error = schedule.sharpen(ends)
-                optima = self.ranking.rank(ends, schedule.group(ends, np.arange(len(ends))), error)
-                path_of = np.concatenate([np.full(len(given), -1), *paths])
-                if plan.starts or plan.finalists or not 0 < self.total < MOST_STARTS or _replicated(optima, path_of):
-                    return ends, optima
-                self.total, growth = 2 * self.total, 4 * growth
+                self.report("Adding nodes", 1, 0)
+                continue
+            error = schedule.sharpen(ends)
+            optima = self.ranking.rank(ends, schedule.group(ends, np.arange(len(ends))), error)
+            is_final = plan.starts or plan.finalists or not 0 < self.total < MOST_STARTS
+            if is_final or _replicated(optima, np.concatenate([np.full(len(given), -1), *paths])):
+                return ends, optima
+            done, self.total, growth = self.total, 2 * self.total, 4 * growth
 
     def _climb(self, first: int, count: int, growth: int) -> tuple[Endpoints, np.ndarray]:
         starts = self.starts.draw(self.seed or 0, first, count)
@@ -167,11 +172,29 @@ class _Multistart:
         return self.schedule.climb(starts, first, growth, on_finish)
 
 
-def solution_at(objective: Objective, plan: Plan, params: np.ndarray) -> Optimum:
-    """The optimum near `params`, refined and confirmed as a winner is."""
-    optimum = Optimum(np.zeros(0, int), params, np.nan, 1)
-    Ranking(objective, plan.nodes_for(objective.layout.model), SpuriousRule(objective)).confirm(optimum)
-    return optimum
+def move_to_optimum(solution: Solution, plan: Plan, number: int) -> Solution:
+    """The solution at another row of the account, refined and confirmed as a winner is."""
+    objective, optimum = solution.objective, Optimum(np.zeros(0, int), _params_of(solution, plan, number), np.nan, 1)
+    ranking = Ranking(objective, plan.nodes_for(objective.layout.model), SpuriousRule(objective))
+    summit, optima = ranking.confirm(optimum), solution.account.optima.copy()
+    optima.loc[number - 1, ["loglik", "nodes", "spurious"]] = optimum.loglik, optimum.nodes, ranking.fault(optimum)
+    return Solution(objective, summit, optimum.check, replace(solution.account, optima=optima, chosen=number))
+
+
+def _params_of(solution: Solution, plan: Plan, number: int) -> np.ndarray:
+    """A fit that was loaded finds them by searching again."""
+    objective, account = solution.objective, solution.account
+    if account.params is not None:
+        return account.params[number - 1]
+    estimator = Estimator(objective.layout, [objective.sample], plan, objective.device)
+    again = estimator.solve(Task(plan.seed), lambda *_: None).account
+    gaps = np.abs(again.optima["loglik"].to_numpy() - account.optima["loglik"].iloc[number - 1])
+    if again.params is None or gaps.min() > SAME_LOGLIK:
+        raise InputError(
+            f"A saved fit holds only its own estimates, and a new search did not reach optimum {number}. "
+            "Fit the model again, and choose from that fit's optima."
+        )
+    return again.params[gaps.argmin()]
 
 
 def _climb_each(ranking: Ranking, starts: np.ndarray) -> Endpoints:
@@ -185,7 +208,7 @@ def _climb_each(ranking: Ranking, starts: np.ndarray) -> Endpoints:
         points.append(ascend(objective, layout.free(params), nodes, tolerance))
         counts.append(objective.evaluations)
         if final:
-            ranking.refined[number] = (points[-1], None)
+            ranking.refined[number] = Refined(points[-1], None)
     return Endpoints(
         params=np.array([layout.params(point.free) for point in points]),
         loglik=np.array([point.loglik for point in points]),

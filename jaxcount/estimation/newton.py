@@ -32,11 +32,18 @@ def climb(
     surface: Surface, point: Point, information: np.ndarray | None = None, tolerance: float = TOLERANCE
 ) -> Point:
     """`information` may come from a cheaper rule; the exact one replaces it whenever progress is slow."""
+    return climb_for(_MAX_STEPS, surface, point, information, tolerance)[0]
+
+
+def climb_for(
+    steps: int, surface: Surface, point: Point, information: np.ndarray | None, tolerance: float = TOLERANCE
+) -> tuple[Point, bool]:
+    """Also whether it could go no higher within those `steps`."""
     if not np.isfinite(point.loglik) or not len(point.free):
-        return point
+        return point, True
     inverse = None if information is None else _uphill_inverse(information)
     age, distances = 1, []
-    for _ in range(_MAX_STEPS):
+    for _ in range(steps):
         if inverse is not None:
             distances.append(point.gradient @ inverse @ point.gradient)
         if inverse is None or _too_slow(distances, tolerance, len(point.free)):
@@ -44,21 +51,21 @@ def climb(
             distances = [point.gradient @ inverse @ point.gradient]
         step = inverse @ point.gradient
         if step @ point.gradient < tolerance:
-            break
+            return point, True
         higher = _line_search(surface, point, step)
         if higher is None:
             if age == 0:
-                break
+                return point, True
             inverse = None
             continue
         inverse = _bfgs_update(inverse, higher.free - point.free, point.gradient - higher.gradient)
         point, age = higher, age + 1
-    return point
+    return point, False
 
 
-def confirm(surface: Surface, point: Point) -> Summit:
+def confirm(surface: Surface, point: Point, attempts: int = 4) -> Summit:
     """Go on until the exact curvature shows a maximum: a ridge or a boundary is one, and a saddle is not."""
-    for attempts_left in range(4, -1, -1):
+    for attempts_left in range(attempts, -1, -1):
         curvature = surface.curvature(point.free, point.nodes)
         if not (np.isfinite(point.loglik) and np.isfinite(curvature.information).all()):
             return Summit(point, curvature, False)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from jaxcount.estimation.accuracy import NodeCheck, refine
+from jaxcount.estimation.accuracy import NodeCheck, Refined, refine
 from jaxcount.estimation.em import Status
 from jaxcount.estimation.endpoints import SAME_LOGLIK, Endpoints
 from jaxcount.estimation.newton import Summit, confirm
@@ -17,8 +17,6 @@ from jaxcount.model.layout import Layout
 _MOST_REFINED = 12
 _SAME_POSTERIOR = 0.02
 
-Refined = tuple[Point, NodeCheck | None]
-
 
 @dataclass
 class Optimum:
@@ -30,13 +28,15 @@ class Optimum:
     nodes: int
     point: Point | None = None
     check: NodeCheck | None = None
+    arrived: bool = True
     # Why it is spurious, or nothing; None until asked.
     fault: str | None = None
     summit: Summit | None = None
 
-    def move_to(self, layout: Layout, point: Point, check: NodeCheck | None) -> None:
+    def move_to(self, layout: Layout, refined: Refined) -> None:
+        point, self.check, self.arrived = refined
         self.params, self.loglik, self.nodes = layout.params(point.free), point.loglik, max(point.nodes)
-        self.point, self.check, self.fault = point, check, None
+        self.point, self.fault = point, None
 
 
 @dataclass
@@ -63,7 +63,7 @@ class Ranking:
                 others.append(optimum)
                 continue
             rough, count = optimum.loglik, count + 1
-            if not self._refine(ends, optimum):
+            if not self._refine(ends, optimum, best):
                 continue
             # A search's rule can misplace an optimum by about as much as it misjudges the leaders.
             if not self.fault(optimum):
@@ -77,7 +77,7 @@ class Ranking:
         if best.point is None or not self.objective.at(layout.free(params), best.point.nodes).loglik > best.loglik + 1e-4:
             return optima
         optimum = Optimum(np.array([start]), params, best.loglik, best.nodes)
-        optimum.move_to(layout, *refine(self.objective, layout.free(params), self.nodes, best.point.nodes))
+        optimum.move_to(layout, refine(self.objective, layout.free(params), self.nodes, best.point.nodes))
         ends.status[start] = status_of(layout, optimum.point)
         for other in optima:
             other.members = other.members[other.members != start]
@@ -98,20 +98,25 @@ class Ranking:
             optima = self.in_order(rest)
         return optima
 
-    def confirm(self, optimum: Optimum) -> None:
+    def confirm(self, optimum: Optimum) -> Summit:
         """With its classes in their final order, and the exact curvature."""
         objective, layout = self.objective, self.objective.layout
-        point, check = (optimum.point, optimum.check) if optimum.point else refine(objective, layout.free(optimum.params), self.nodes)
-        for _ in range(2):
+        if optimum.point and (optimum.check or (self.nodes and optimum.arrived)):
+            point, check, arrived = optimum.point, optimum.check, optimum.arrived
+        else:
+            point, check, arrived = refine(objective, layout.free(optimum.params), self.nodes)
+        for is_last in (False, True):
             if layout.model.classes > 1 and self.relabel:
-                point = objective.at(relabel(layout, objective.sample, point.free), point.nodes)
-            summit = confirm(objective, point)
-            if summit.point.loglik <= point.loglik + SAME_LOGLIK:
+                free = relabel(layout, objective.sample, point.free)
+                point = point if np.allclose(free, point.free, 0, 1e-9) else objective.at(free, point.nodes)
+            summit = confirm(objective, point) if arrived else confirm(objective, point, attempts=0)
+            if is_last or summit.point.loglik <= point.loglik + SAME_LOGLIK:
                 break
             # It was a saddle, and the peak beyond may need other nodes, and another order.
-            point, check = refine(objective, summit.point.free, self.nodes, point.nodes)
-        optimum.move_to(layout, summit.point, check)
+            point, check, arrived = refine(objective, summit.point.free, self.nodes, point.nodes)
+        optimum.move_to(layout, Refined(summit.point, check, arrived))
         optimum.summit = summit
+        return summit
 
     def fault(self, optimum: Optimum) -> str:
         if optimum.fault is None:
@@ -128,14 +133,15 @@ class Ranking:
         winner = min(tied, key=lambda one: (-len(one.members), one.members.min()), default=None)
         return sorted(optima, key=lambda one: one is not winner)
 
-    def _refine(self, ends: Endpoints, optimum: Optimum) -> bool:
+    def _refine(self, ends: Endpoints, optimum: Optimum, rival: float = -np.inf) -> bool:
         """Whether it holds at final accuracy."""
         layout = self.objective.layout
         start = next((int(start) for start in optimum.members if start in self.refined), int(optimum.members[0]))
         if start not in self.refined:
-            self.refined[start] = refine(self.objective, layout.free(optimum.params), self.nodes)
-        optimum.move_to(layout, *self.refined[start])
-        ends.status[optimum.members] = status = status_of(layout, optimum.point)
+            self.refined[start] = refine(self.objective, layout.free(optimum.params), self.nodes, rival=rival)
+        optimum.move_to(layout, self.refined[start])
+        status = status_of(layout, optimum.point)
+        ends.status[optimum.members] = status if optimum.arrived or status != Status.CONVERGED else Status.ITERATION_LIMIT
         return status == Status.CONVERGED
 
 

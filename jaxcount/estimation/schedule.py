@@ -11,23 +11,22 @@ import numpy as np
 from jaxcount.estimation.em import Status
 from jaxcount.estimation.endpoints import SAME_LOGLIK, Endpoints, group_endpoints, join_endpoints
 from jaxcount.estimation.rules import Nodes
-from jaxcount.estimation.search import FOLD_PERSONS, LEAST_FOLDS, TOLERANCE, Job, Search
+from jaxcount.estimation.search import TOLERANCE, Job, Search
 
 # Enough for starts to be seen to have met, where a later stage follows.
-_ROUGH_TOLERANCE = 3e-4
-# Starts take these folds in turn, as (number, size in least folds). None is all persons.
-_TURNS = (None, *((number, 1) for number in range(6)), (2, 4)) + (*((number, 1) for number in range(7)), (3, 4))
+_ROUGH_TOLERANCE = 1e-3
+# Starts take turns at folds of these sizes, in least folds. The first of each sixteen sees all persons.
+_FOLD_SIZES = (np.inf, 1, 1, 1, 1, 1, 1, 1, 4, 1, 1, 1, 1, 1, 1, 1)
 # How many optima go on to the second rule, and to each after it.
 _MOST_CHECKED, _MOST_SHARPENED = 80, 20
 # In log-likelihood. A rule is too small if the next one's peak is so much higher than the point it chose.
-MOST_DRIFT = 1.0
+_MOST_DRIFT = 1.0
 _CLOSE = 5 * SAME_LOGLIK
 
 
 @dataclass
 class Schedule:
     search: Search
-    persons: int
     # The rules, from the search's own upwards. The first is dropped when it proves too small.
     ladder: list[Nodes]
     is_spurious: Callable[[np.ndarray], bool]
@@ -42,9 +41,9 @@ class Schedule:
         Also, for each start, the number of the one whose path over all persons it shares.
         """
         numbers = np.arange(len(starts))
-        folds = [self._fold(turn, growth) for turn in _TURNS]
+        folds = [self._fold(turn, growth) for turn in range(len(_FOLD_SIZES))]
         distinct = list(dict.fromkeys(folds))
-        fold_of = np.array(list(map(distinct.index, folds)))[(first + numbers) % len(_TURNS)]
+        fold_of = np.array(list(map(distinct.index, folds)))[(first + numbers) % len(_FOLD_SIZES)]
         members = [np.flatnonzero(fold_of == index) for index in range(len(distinct))]
         jobs = [self._job(starts[own], fold) for own, fold in zip(members, distinct, strict=True)]
         ends = join_endpoints(*self.search.run(*jobs, on_finish=on_finish))[np.argsort(np.concatenate(members))]
@@ -70,37 +69,56 @@ class Schedule:
         ends.status[candidates] = Status.STOPPED
         ends.continue_as(list(finalists[:, None]), *self.search.run(self._job(ends.params[finalists])))
 
-    def check(self, ends: Endpoints, given: np.ndarray) -> tuple[Endpoints, float]:
+    def choose_rule(self, starts: np.ndarray) -> None:
+        """Drops the rules under which these `starts`, on a fold, end too far from the next rule's peaks."""
+        fold = self._fold(1, 2)
+        while len(self.ladder) > 2:
+            (ends,) = self.search.run(self._job(starts, fold))
+            if self._compare(ends, starts[:0], fold)[1]:
+                break
+            del self.ladder[0]
+        self.error /= fold[1]
+
+    def check(self, ends: Endpoints, given: np.ndarray) -> Endpoints | None:
         """The `given` starts and then `ends`, with the leading optima taken on to peaks of the second rule.
 
-        Also how far the first rule had drifted from those peaks. It has no chance to mislead a given start.
+        None if that showed the first rule to be too small. It is then dropped, and the starts must climb again.
         """
-        nodes, every = self.ladder[:2][-1], np.arange(len(ends))
+        checked, is_adequate = self._compare(ends, given, (0, 1.0))
+        if is_adequate or len(self.ladder) <= 2:
+            return checked
+        del self.ladder[0]
+        return None
+
+    def _compare(self, ends: Endpoints, given: np.ndarray, fold: tuple[int, float]) -> tuple[Endpoints, bool]:
+        every = np.arange(len(ends))
         groups = self._leading(ends, every, 2 + 2 * self.error)[:_MOST_CHECKED] if len(self.ladder) > 1 else []
-        job = Job(ends.params[[group[0] for group in groups]], nodes, near=True)
-        own, there, peaks = self.search.run(job._replace(starts=given), job._replace(max_iterations=1), job)
-        ends = ends[every]
-        before = ends.loglik[[group[0] for group in groups]]
+        ends, before = ends[every], ends[np.array([group[0] for group in groups], int)]
+        job = Job(before.params, self.ladder[:2][-1], fold, self._tolerance, near=True)
+        # The first rule has no chance to mislead a given start.
+        own, peaks, there = self.search.run(job._replace(starts=given), job, job._replace(max_iterations=1))
         ends.continue_as(groups, peaks)
         if not (kept := there.usable & peaks.usable).any():
-            return join_endpoints(own, ends), 0.0
-        self.error = float(np.abs(peaks.loglik - before)[kept].max())
-        # The median over starts: under any rule, one now and then stalls near a saddle and later moves on.
-        drifts = np.repeat((peaks.loglik - there.loglik)[kept], np.array(list(map(len, groups)))[kept])
-        return join_endpoints(own, ends), float(np.quantile(drifts, 0.5))
+            return join_endpoints(own, ends), True
+        self.error = float(np.abs(peaks.loglik - before.loglik)[kept].max())
+        drifts, heights = (peaks.loglik - there.loglik)[kept], peaks.loglik[kept]
+        # Not the largest drift: under any rule, a start now and then stalls near a saddle and later moves on.
+        typical = np.median(np.repeat(drifts, np.array(list(map(len, groups)))[kept]))
+        at_best = drifts[heights > heights.max() - _CLOSE].min()
+        # The same small shift of a peak costs more with more persons, and misleads no more.
+        allowed = _MOST_DRIFT * max(fold[1] / self.search.fold_share / 4, 1)
+        return join_endpoints(own, ends), max(typical, at_best / 2) <= allowed
 
     def sharpen(self, ends: Endpoints) -> float:
         """Takes the optima that may be the best up the ladder. Returns how far their values may yet be off."""
-        error = 0.0
-        if len(self.ladder) > 1:
-            error = self.error
+        error = self.error if len(self.ladder) > 1 else 0.0
         among = np.flatnonzero(ends.nodes == max(self.ladder[:2][-1]))
         for nodes in self.ladder[2:]:
             groups = self._leading(ends, among, _CLOSE + error)[:_MOST_SHARPENED]
             if len(groups) < 2 or error < _CLOSE:
                 break
             leaders = [group[0] for group in groups]
-            (peaks,) = self.search.run(Job(ends.params[leaders], nodes, near=True))
+            (peaks,) = self.search.run(Job(ends.params[leaders], nodes, tolerance=self._tolerance, near=True))
             error = float(np.abs(peaks.loglik - ends.loglik[leaders])[peaks.usable].max(initial=0))
             ends.continue_as(groups, peaks)
             among = np.concatenate(groups)
@@ -117,13 +135,14 @@ class Schedule:
         return near + groups[:best]
 
     def _job(self, starts: np.ndarray, fold: tuple[int, float] = (0, 1.0)) -> Job:
-        is_last = len(self.ladder) == 1 and fold[1] == 1
-        return Job(starts, self.ladder[0], fold, TOLERANCE if is_last else _ROUGH_TOLERANCE)
+        return Job(starts, self.ladder[0], fold, self._tolerance if fold[1] == 1 else _ROUGH_TOLERANCE)
 
-    def _fold(self, turn: tuple[int, int] | None, growth: int) -> tuple[int, float]:
-        if turn is None or self.persons < LEAST_FOLDS * FOLD_PERSONS:
-            return 0, 1.0
-        number, size = turn
+    @property
+    def _tolerance(self) -> float:
+        return TOLERANCE if len(self.ladder) == 1 else _ROUGH_TOLERANCE
+
+    def _fold(self, turn: int, growth: int) -> tuple[int, float]:
+        """Its number, and its share of the persons. Beyond a half, it might as well have all."""
         chunks = int(self.search.chunks.max())
-        count = max(round(growth * size * FOLD_PERSONS * chunks / self.persons), 1)
-        return (number % -(-chunks // count), count / chunks) if 2 * count <= chunks else (0, 1.0)
+        count = max(round(min(growth * _FOLD_SIZES[turn] * self.search.fold_share, 1) * chunks), 1)
+        return (turn // 2 % (chunks // count), count / chunks) if 2 * count <= chunks else (0, 1.0)

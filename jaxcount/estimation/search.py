@@ -21,12 +21,14 @@ from jaxcount.likelihood.panels import make_panels
 from jaxcount.likelihood.reductions import Packing
 from jaxcount.likelihood.terms import Pooled, Table
 from jaxcount.model.layout import Layout
-from jaxcount.model.spec import Sample
+from jaxcount.model.spec import Model, Sample
 
 MAX_ITERATIONS = 500
 # On twice the gain that a start's next step promises. Optima count as the same within 0.01.
 TOLERANCE = 1e-5
-FOLD_PERSONS, LEAST_FOLDS = 400, 4
+# A fold has about this many persons. Data have folds if they fill several, or a few that are costly.
+FOLD_PERSONS = 250
+_LEAST_FOLDS, _LEAST_COSTLY_FOLDS, _COSTLY_WORK = 6, 3, 40_000
 # Beyond this rounding error in the log-likelihood, the search keeps to float64.
 _MOST_ROUNDING = 0.3
 # Of the log-likelihood between two evaluations, as carried nodes move.
@@ -34,6 +36,8 @@ _LEAST_NOISE = 0.05
 # Within the cache of a CPU core, or 1 GB on a GPU.
 _WORKING_VALUES = {"cpu": 60_000}
 _GPU_WORKING_VALUES = 1 << 25
+# Without random effects, rows usually reduce to a table.
+_ROWS_FOR_A_DENSITY = 5
 # Starts in one call, for each lane.
 _TURNS = 32
 
@@ -62,6 +66,8 @@ class Search:
     queue: np.ndarray
     # For each bucket.
     chunks: np.ndarray
+    # The least fold's share of the persons; 1 if there are no folds.
+    fold_share: float
     carries_nodes: bool
     constant: float
     # About how much of a log-likelihood is rounding error.
@@ -74,7 +80,7 @@ class Search:
         results = [np.zeros((len(job.starts), 4 + room * (size + 2))) for job in jobs]
         # Workers should finish together, and each call ends with some lanes idle.
         total = sum(map(len, results))
-        most = int(np.clip(-(-total // (4 * self.workers)), 1 if lanes == 1 else 8 * lanes, turns * lanes))
+        most = min(max(total // (4 * self.workers), min(8 * (lanes - 1), -(-total // self.workers)), 1), turns * lanes)
         calls = [
             (job, result, slice(*span))
             for job, result in zip(jobs, results, strict=True)
@@ -112,7 +118,7 @@ def make_searches(
 ) -> list[Search]:
     """One program serves them all, and any model with up to `room` classes. Compiling begins at once."""
     model, room = layout.model, max(room, layout.model.classes)
-    fold = FOLD_PERSONS if min(sample.size for sample in samples) >= LEAST_FOLDS * FOLD_PERSONS else 0
+    fold = FOLD_PERSONS if _has_folds(model, samples[0]) else 0
     packed = make_panels(layout, samples, Packing(chunk_cells(device), squares=True, room=room, fold=fold))
     weighted = [(own, sample.weights) for own, sample in zip(packed.constants, samples, strict=True)]
     # The largest terms of a count's log density are as large as its constant, the log factorial.
@@ -121,28 +127,44 @@ def make_searches(
     unbounded = np.isfinite(layout.lower_bounds).any()
     dtype = np.dtype(np.float64 if unbounded or magnitude * np.finfo(np.float32).eps > _MOST_ROUNDING else np.float32)
     queue = np.zeros((_TURNS, lanes or _lane_count(packed.panels, room, layout, device), room, len(layout.from_raw)), dtype)
-    devices, space = jax.local_devices(backend=device.platform), Space(_basis(layout, room), layout.lower_bounds)
+    devices, space = jax.local_devices(backend=device.platform), Space(_held(layout, room), layout.lower_bounds)
     carries_nodes = any(block.carries_nodes for block in packed.panels[0].blocks)
     chunks = np.array([panel.weight.shape[1] for panel in packed.panels])
     searches = []
     for index, (constants, weights) in enumerate(weighted):
         problem = in_precision(Problem(packed.of_dataset(index), space), dtype)
         workers, rounding = max(worker_count(device), len(devices)), float(magnitude * np.finfo(dtype).eps)
-        search = Search(layout, [], workers, queue, chunks, carries_nodes, weights @ constants, rounding)
+        search = Search(layout, [], workers, queue, chunks, fold / len(weights) or 1.0, carries_nodes, weights @ constants, rounding)
         example = (queue, np.int32(0), search.controls(Job(queue[0], search_ladder(model, None)[0])))
         for data in (Resident(problem, own) for own in devices):
-            search.programs.append((Program(converge, data, *example, effort="most"), data))
+            search.programs.append((Program(converge, data, *example, effort="search"), data))
         searches.append(search)
     return searches
 
 
-def _basis(layout: Layout, room: int) -> np.ndarray | None:
-    if layout.search_basis is None:
+def class_work(model: Model, sample: Sample) -> float:
+    """Roughly the densities that one iteration evaluates for each class, if nothing reduces them."""
+    grid = sum(map(pow, search_ladder(model, None)[0], dimensions(model))) - len(dimensions(model)) + 1
+    if not model.effects:
+        return len(sample.y) / _ROWS_FOR_A_DENSITY
+    # Poisson rows meet a random intercept only through their sum.
+    pooled = model.family.density.linear_in_y and len(model.effects) == 1 and not model.zero_part
+    return grid * (2 * sample.size if pooled else len(sample.y))
+
+
+def _has_folds(model: Model, sample: Sample) -> bool:
+    """Starts that meet on a fold count as one try on all persons, so folds must save enough to be worth that."""
+    is_costly = class_work(model, sample) * model.classes >= _COSTLY_WORK
+    return sample.size >= FOLD_PERSONS * (_LEAST_COSTLY_FOLDS if is_costly else _LEAST_FOLDS)
+
+
+def _held(layout: Layout, room: int) -> np.ndarray | None:
+    classes, _, count = layout.held_directions.shape
+    if not count:
         return None
-    classes, size, free = layout.search_basis.shape
-    # Each class adds at most its own parameters, so the models that share a program share this shape.
-    columns = room * size if room > classes or room != layout.model.classes else free
-    return np.pad(layout.search_basis.reshape(-1, free), ((0, (room - classes) * size), (0, columns - free)))
+    # Constraints grow in step with the classes, so the models that share a program can share this shape.
+    columns = room * -(-count // max(classes - 1, 1))
+    return np.pad(layout.held_directions, ((0, room - classes), (0, 0), (0, columns - count))).reshape(-1, columns)
 
 
 def _lane_count(panels: tuple[Panel, ...], room: int, layout: Layout, device: Device) -> int:
@@ -151,8 +173,8 @@ def _lane_count(panels: tuple[Panel, ...], room: int, layout: Layout, device: De
         if isinstance(term, Table):
             return term.counts.shape[-1] + values(term.entries)
         if isinstance(term, Pooled):
-            return term.subjects * (1 + 2 * any(dimensions(layout.model))) + (0 if term.tabulated else term.exposure[0, 0].size)
-        return 2 * jax.tree.leaves(term)[0][0, 0].size
+            return term.subjects * (1 + 11 * any(dimensions(layout.model))) + (0 if term.tabulated else term.exposure[0, 0].size)
+        return (2 + 3 * any(dimensions(layout.model))) * jax.tree.leaves(term)[0][0, 0].size
 
     widest = max(sum(values(term) for block in panel.blocks for term in block.terms) for panel in panels)
     budget = _WORKING_VALUES.get(device.platform, _GPU_WORKING_VALUES)

@@ -74,7 +74,16 @@ def passed_over(optima: pd.DataFrame) -> list[int]:
     return [row for row, reason in enumerate(spurious_reasons(optima)) if reason and logliks[row] > logliks[0]]
 
 
-def make_account(ends: Endpoints, optima: list[Optimum], given: int) -> Account:
+def make_solution(objective: Objective, ends: Endpoints, optima: list[Optimum], given: int) -> Solution:
+    """At the first of `optima`, which has been confirmed."""
+    best = optima[0]
+    assert best.summit is not None
+    if not best.summit.converged:
+        ends.status[best.members] = Status.ITERATION_LIMIT
+    return Solution(objective, best.summit, best.check, _account(ends, optima, given))
+
+
+def _account(ends: Endpoints, optima: list[Optimum], given: int) -> Account:
     """A start whose optimum was refined takes the refined log-likelihood, and says so by its nodes."""
     loglik, nodes, number = ends.loglik.copy(), ends.nodes.copy(), np.zeros(len(ends), int)
     for row, one in enumerate(optima, 1):

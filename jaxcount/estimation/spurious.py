@@ -1,14 +1,15 @@
 """Maxima that the likelihood has, but that no analyst would accept."""
 
-from collections.abc import Iterator
-from functools import cached_property
+from collections.abc import Callable
+from functools import cache, cached_property
 
 import numpy as np
 
 from jaxcount.data.wording import counted
 from jaxcount.estimation.objective import Objective
-from jaxcount.estimation.rules import search_ladder
-from jaxcount.likelihood.means import typical_means
+from jaxcount.estimation.rules import rough_nodes
+from jaxcount.likelihood.means import distinct_designs, typical_means
+from jaxcount.model.design import Design
 from jaxcount.model.spec import Values
 
 # Times the largest count.
@@ -27,46 +28,37 @@ class SpuriousRule:
         layout = self._layout
         free = layout.free(params)
         values = layout.slots.values(layout.raw(free))
-        suspects = [self._high_classes(values), self._narrow_classes(values)]
-        if not any(suspects):
+        posterior = cache(lambda: self._objective.at(free, rough_nodes(layout.model, None)).posterior)
+        return self._wild_mean(values, posterior) or self._vanishing_sd(values, posterior)
+
+    def _wild_mean(self, values: Values, posterior: Callable[[], np.ndarray]) -> str:
+        model, sample = self._layout.model, self._sample
+        if model.family.link != "log":
             return ""
-        posterior = self._objective.at(free, search_ladder(layout.model, None)[0]).posterior
-        reasons = (*self._wild_means(values, posterior, suspects[0]), *self._collapsed(values, posterior, suspects[1]))
-        return next(iter(reasons), "")
+        limit, design = _WILDEST_MEAN * max(sample.y.max(), 1), sample.designs["count"]
+        # A zero part lowers a mean, or raises it by little.
+        if (values.coefficients["count"] @ design.fixed.T + design.offset).max() < np.log(limit) - 1:
+            return ""
+        codes, designs = self._distinct_rows
+        means = typical_means(model, values, designs)
+        if means.max() > limit and (mean := means[codes, posterior().argmax(axis=1)[sample.person]].max()) > limit:
+            return f"a class's mean reaches {mean:.2g}, over ten times the largest count"
+        return ""
+
+    def _vanishing_sd(self, values: Values, posterior: Callable[[], np.ndarray]) -> str:
+        weights = self._sample.weights
+        for part, sds in values.dispersion.items():
+            if self._layout.model.link_of(part) != "identity":
+                continue
+            for klass in np.flatnonzero(sds < _VANISHING_SD * sds.max()):
+                persons = weights @ posterior()
+                others = np.delete(persons, klass)
+                usual = others @ np.delete(sds, klass) / max(others.sum(), 1e-9)
+                if weights.min() / 2 < persons[klass] < _FEW_PERSONS and sds[klass] < _VANISHING_SD * usual:
+                    size = counted(max(round(persons[klass]), 1), "person")
+                    return f"a class of about {size} has a residual SD of {sds[klass]:.2g}, against {usual:.2g} in the others"
+        return ""
 
     @cached_property
-    def _largest(self) -> float:
-        return max(self._sample.y.max(), 1)
-
-    def _high_classes(self, values: Values) -> list[int]:
-        if self._layout.model.family.link != "log":
-            return []
-        design = self._sample.designs["count"]
-        highest = (values.coefficients["count"] @ design.fixed.T + design.offset).max(axis=1)
-        return np.flatnonzero(highest > np.log(self._largest) + 1).tolist()
-
-    def _wild_means(self, values: Values, posterior: np.ndarray, classes: list[int]) -> Iterator[str]:
-        model, sample = self._layout.model, self._sample
-        assigned = posterior.argmax(axis=1)[sample.person]
-        for klass in np.intersect1d(classes, assigned).astype(int):
-            rows = np.flatnonzero(assigned == klass)
-            designs = {part: sample.designs[part].take(rows) for part in model.row_parts}
-            mean = typical_means(model, values, designs)[:, klass].max()
-            if mean > _WILDEST_MEAN * self._largest:
-                yield f"a class's mean reaches {mean:.2g}, over ten times the largest count"
-
-    def _narrow_classes(self, values: Values) -> list[tuple[str, int]]:
-        model = self._layout.model
-        sds = {part: sd for part, sd in values.dispersion.items() if model.family_of(part).link == "identity"}
-        return [(part, int(k)) for part, sd in sds.items() for k in np.flatnonzero(sd < _VANISHING_SD * sd.max())]
-
-    def _collapsed(self, values: Values, posterior: np.ndarray, classes: list[tuple[str, int]]) -> Iterator[str]:
-        weights = self._sample.weights
-        # Sampling weights have a mean of one, and frequency weights count persons.
-        persons = weights @ posterior
-        for part, klass in classes:
-            sds, others = values.dispersion[part], np.delete(persons, klass)
-            usual = others @ np.delete(sds, klass) / max(others.sum(), 1e-9)
-            if 0.5 * weights.min() < persons[klass] < _FEW_PERSONS and sds[klass] < _VANISHING_SD * usual:
-                size = counted(max(round(persons[klass]), 1), "person")
-                yield f"a class of about {size} has a residual SD of {sds[klass]:.2g}, against {usual:.2g} in the others"
+    def _distinct_rows(self) -> tuple[np.ndarray, dict[str, Design]]:
+        return distinct_designs(self._layout.model, self._sample)

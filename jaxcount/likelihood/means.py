@@ -134,16 +134,20 @@ def typical_means(model: Model, values: Values, designs: Mapping[str, Design]) -
     return class_averages(model, moments, "count", "mean")[VALUE]
 
 
+def distinct_designs(model: Model, sample: Sample) -> tuple[np.ndarray, dict[str, Design]]:
+    """Each row's place among the distinct rows of the designs, and those rows."""
+    designs = {part: sample.designs[part] for part in model.row_parts}
+    codes, examples = distinct_rows([c for design in designs.values() for c in design.columns], len(sample.y))
+    return codes, {part: design.take(examples) for part, design in designs.items()}
+
+
 def relabel(layout: Layout, sample: Sample, free: np.ndarray) -> np.ndarray:
     """Sort classes of the same form from the lowest fitted mean to the highest."""
     model, (source, constants) = layout.model, layout.slots.constraints
     if model.classes == 1:
         return free
-    designs = {part: sample.designs[part] for part in model.row_parts}
-    columns = [c for design in designs.values() for c in design.columns]
-    codes, examples = distinct_rows(columns, len(sample.y))
+    codes, distinct = distinct_designs(model, sample)
     counts = np.bincount(codes, sample.weights[sample.person])
-    distinct = {part: design.take(examples) for part, design in designs.items()}
     totals = counts @ population_means(model, layout.slots.values(layout.raw(free)), distinct)
 
     own = [slot.part != "membership" for slot in layout.slots.slots]

@@ -170,12 +170,16 @@ class Pooled(eqx.Module):
         # A random intercept could cancel a cap, and leave a likelihood that is too high.
         exp = special.exp if loadings is None else jnp.exp
         means = exp(times_design(params, self.coefficients, self.fixed))
+        own = params[:, self.coefficients.start : self.coefficients.stop]
+        if self.tabulated and loadings is None:
+            # A narrow matrix product takes as long as a wider one, so one serves both parts.
+            whole = jnp.hstack([own, -means[:, 0]]) @ jnp.vstack([self.moments, self.exposure])
+            return whole + self.from_offset, (0.0, None)
         if self.tabulated:
             expected = means[:, 0] @ self.exposure
         else:
             expected = stored(jnp.sum(means * self.exposure, axis=1))
-        linear = params[:, self.coefficients.start : self.coefficients.stop] @ self.moments
-        return linear + self.from_offset, (expected, None if loadings is None else loadings[0, 0])
+        return own @ self.moments + self.from_offset, (expected, None if loadings is None else loadings[0, 0])
 
     def log_density(self, prepared: PyTree, u: Effects | None, row_rule: Rule | None) -> ByClass:
         expected, sd = prepared

@@ -69,15 +69,18 @@ class Layout:
         return q.reshape(spanning.shape), chosen @ np.linalg.inv(r)
 
     @cached_property
-    def search_basis(self) -> np.ndarray | None:
-        """Like `basis`, but with no reference class; None if nothing is constrained."""
+    def held_directions(self) -> np.ndarray:
+        """[class, parameter, constraint]: an orthonormal basis of what the constraints forbid.
+
+        A search has no reference class, so all logits may move.
+        """
         classes, size, _ = self.basis.shape
         membership = self.coefficients["membership"]
-        if self.n_free + len(membership) == classes * size:
-            return None
         reference = np.zeros((classes, size, len(membership)))
         reference[-1, membership, range(len(membership))] = 1
-        return np.concatenate([self.basis, reference], axis=2)
+        allowed = np.concatenate([self.basis, reference], axis=2).reshape(classes * size, -1)
+        forbidden = np.linalg.qr(allowed, mode="complete")[0][:, allowed.shape[1] :]
+        return forbidden.reshape(classes, size, forbidden.shape[1])
 
     @cached_property
     def lower_bounds(self) -> np.ndarray:

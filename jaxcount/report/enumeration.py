@@ -81,7 +81,7 @@ def _by_model(title: str, rows: pd.DataFrame, columns: list[Column], note: str =
 
 def _comparison(rows: pd.DataFrame) -> Iterator[Block]:
     rows = rows.reset_index(drop=True)
-    lowest = rows["bic"].dropna().nsmallest(1).index.tolist()
+    lowest = rows["bic"].mask(rows["flags"].str.contains("spurious")).dropna().nsmallest(1).index.tolist()
     fit = [
         numbers("Log-likelihood", rows["loglik"], cells.rounded),
         numbers("Parameters", rows["n_params"], cells.whole),
@@ -129,7 +129,8 @@ def _name(table: pd.DataFrame, row: int) -> str:
 def _verdicts(table: pd.DataFrame) -> Iterator[Paragraph]:
     for row in best_rows(table):
         outcomes, bic, flags = table.loc[row, ["outcomes", "bic", "flags"]]
-        text = f"Of the models of {outcomes} asked for, {_name(table, row)} has the lowest BIC, {bic:.1f}"
+        sound = " apart from spurious fits" if "spurious" not in flags and table["flags"].str.contains("spurious").any() else ""
+        text = f"Of the models of {outcomes} asked for, {_name(table, row)} has the lowest BIC{sound}, {bic:.1f}"
         yield Paragraph(f"{text} ({flags})." if flags else f"{text}.")
 
 

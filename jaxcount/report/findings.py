@@ -11,7 +11,7 @@ from jaxcount.report import cells
 from jaxcount.report.document import Block, Facts, Paragraph
 from jaxcount.report.methods import listed
 from jaxcount.report.parameters import RATIOS, outcome_of
-from jaxcount.report.summary import kind_of, searched, starts_of
+from jaxcount.report.summary import kind_of, searched, solution_of, starts_of
 
 # Several checks are made of every fit, so 0.05 would put too many sound models in doubt.
 _SUSPECT = 0.01
@@ -45,7 +45,7 @@ def findings(record: Record, params: pd.DataFrame) -> list[Block]:
     if not record.converged:
         return [Paragraph(f"{lead} It did not converge, so there are no findings.")]
     if searched(record):
-        lead += f" Of {starts_of(record)}, {record.replications:,} replicated the best solution."
+        lead += f" Of {starts_of(record)}, {record.replications:,} replicated {solution_of(record)}."
     if record.classes > 1:
         lead += f" Its {record.classes} classes have an entropy of {record.entropy:.2f}, where 1 is certain"
         lead += " membership."

@@ -8,13 +8,22 @@ import numpy as np
 
 from jaxcount.data.wording import counted
 from jaxcount.estimation.maximise import Plan
+from jaxcount.estimation.solution import passed_over, spurious_reasons
 from jaxcount.inference.diagnosis.observations import Observations
 from jaxcount.inference.privacy import anonymous
 from jaxcount.inference.record import Record
 from jaxcount.model.spec import Model
 from jaxcount.report import cells
 from jaxcount.report.document import Facts, Paragraph, Section
-from jaxcount.report.summary import FAMILY_NAMES, kind_of, n_of, quadrature_of, searched, starts_of
+from jaxcount.report.summary import (
+    FAMILY_NAMES,
+    kind_of,
+    n_of,
+    quadrature_of,
+    searched,
+    solution_of,
+    starts_of,
+)
 from jaxcount.versions import version_of
 
 _WITHOUT_DATA = "Not known: this fit was loaded without its data."
@@ -117,9 +126,14 @@ def _search_sentence(record: Record, call: Mapping[str, Any]) -> str:
     if "finalists" in call:
         iterations = counted(call.get("initial_iterations", Plan.initial_iterations), "iteration")
         schedule = f"each for {iterations} and the best {call['finalists']:,} to convergence"
+    spurious, reasons = "", spurious_reasons(record.optima)
+    if record.spurious:
+        spurious = f" This solution is spurious: {record.spurious}."
+    elif higher := passed_over(record.optima):
+        spurious = f" We passed over {counted(len(higher), 'higher spurious solution')}; in the highest, {reasons[higher[0]]}."
     return (
         f"We ran {starts_of(record)} (seed {record.seed}), {schedule}; "
-        f"{counted(record.replications, 'random start')} reached the best solution."
+        f"{counted(record.replications, 'random start')} reached {solution_of(record)}.{spurious}"
     )
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from jaxcount.data.wording import counted
+from jaxcount.estimation.solution import passed_over, spurious_reasons
 from jaxcount.inference.record import Record
 from jaxcount.model.spec import Model
 from jaxcount.report import cells
@@ -54,9 +55,8 @@ def summarise(record: Record) -> Summary:
 
 
 def doubts(record: Record) -> Notes:
-    return Notes(
-        record.notes, grave=(not record.converged) + (record.classes > 1 and record.replications < 2)
-    )
+    is_doubtful = record.optimum_number > 1 or (record.classes > 1 and record.replications < 2)
+    return Notes(record.notes, grave=bool(record.spurious) + (not record.converged) + is_doubtful)
 
 
 def fit_sections(record: Record, params: pd.DataFrame) -> list[Section]:
@@ -120,6 +120,12 @@ def starts_of(record: Record) -> str:
     return counted(random, "random start") + (f" and {given:,} given or derived" if given else "")
 
 
+def solution_of(record: Record) -> str:
+    if record.optimum_number > 1:
+        return f"this solution, optimum {record.optimum_number}"
+    return "the best solution that is not spurious" if passed_over(record.optima) and not record.spurious else "the best solution"
+
+
 def searched(record: Record) -> bool:
     """One class starts from a few plain guesses, unless more were asked for."""
     return record.classes > 1 or len(record.optima) > 1 or len(record.starts) > _MOST_OPTIMA
@@ -176,14 +182,15 @@ def _estimation(record: Record) -> Iterator[Block]:
     )
     facts.append(("Starts", f"{starts_of(record)}, seed {record.seed} ({statuses})"))
     facts.append(
-        ("Replications", f"{counted(record.replications, 'random start')} reached the best solution")
+        ("Replications", f"{counted(record.replications, 'random start')} reached {solution_of(record)}")
     )
     yield Facts(facts)
     yield _optima(record)
 
 
 def _optima(record: Record) -> Table:
-    optima = record.optima.head(_MOST_OPTIMA)
+    shown = {*range(len(record.optima))[:_MOST_OPTIMA], *passed_over(record.optima)[:1], record.optimum_number - 1}
+    optima = record.optima.iloc[sorted(shown)]
     columns = [
         labels("Optimum", optima["optimum"]),
         numbers("Log-likelihood", optima["loglik"], "{:.3f}".format),
@@ -194,6 +201,8 @@ def _optima(record: Record) -> Table:
     if optima["nodes"].nunique() > 1:
         columns.append(numbers("Nodes", optima["nodes"], cells.whole))
         note = "Optima far below the best keep the search's nodes, so their log-likelihoods are rough."
+    if any(reasons := spurious_reasons(optima)):
+        columns.append(labels("Spurious", ["yes" if reason else "" for reason in reasons]))
     rest = len(record.optima) > len(optima)
     return Table(f"Leading optima, of {len(record.optima):,}" if rest else "Optima", columns, note)
 

@@ -21,14 +21,21 @@ def choices(fits: pd.DataFrame, settings: Settings) -> pd.DataFrame:
 
 
 def _by_criterion(fits: pd.DataFrame, criteria: tuple[str, ...]) -> dict[str, pd.Series]:
-    """A failed fit is passed over, as an analyst would."""
+    """A failed fit is passed over, as an analyst would, and so is a spurious one."""
     keys, chosen = [*_SERIES, "replication"], {}
+    fits = without_spurious(fits)
     for name in criteria:
         scored = fits[keys].assign(score=fits[name].fillna(np.inf))
         best = scored.groupby(keys, sort=False)["score"].idxmin()
         least = fits.loc[best]
         chosen[name] = pd.Series(np.where(least[name].isna(), 0, least["classes"]), best.index)
     return chosen
+
+
+def without_spurious(fits: pd.DataFrame) -> pd.DataFrame:
+    """With no criteria for the fits that found only spurious maxima."""
+    spurious = fits["flags"].fillna("").str.contains("spurious").astype(bool)
+    return fits.assign(**{name: fits[name].mask(spurious) for name in CRITERIA})
 
 
 def _by_test(fits: pd.DataFrame, p_values: pd.Series, alpha: float) -> pd.Series:

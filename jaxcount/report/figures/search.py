@@ -5,6 +5,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from jaxcount.estimation.solution import spurious_reasons
 from jaxcount.report.figures.canvas import DARK, GREY, label, legend, panels, style
 
 
@@ -49,16 +50,19 @@ def plot_criteria(table: pd.DataFrame) -> Figure:
     return figure
 
 
-def plot_starts(starts: pd.DataFrame, best: float) -> Figure:
+def plot_starts(starts: pd.DataFrame, optima: pd.DataFrame) -> Figure:
     """How far each start ended below the best, on a scale that shows near misses and far ones."""
     figure, (axes,) = panels()
+    best = optima["loglik"].iloc[0]
     ended = starts[np.isfinite(starts["loglik"])].sort_values("loglik", ascending=False)
     gaps, ranks = (best - ended["loglik"]).to_numpy(), np.arange(1, len(ended) + 1)
     converged = (ended["status"] == "converged").to_numpy()
     at_best = converged & (ended["optimum"] == 1).to_numpy(bool, na_value=False)
+    spurious = converged & ~at_best & ended["optimum"].isin(1 + np.flatnonzero(spurious_reasons(optima))).to_numpy(bool)
     kinds = {
         "Best solution": (at_best, style(0)),
-        "Other solutions": (converged & ~at_best, style(1)),
+        "Other solutions": (converged & ~at_best & ~spurious, style(1)),
+        "Spurious": (spurious, style(2)),
         "Not converged": (~converged, {"color": GREY, "marker": "x", "markersize": 4}),
     }
     entries = []
