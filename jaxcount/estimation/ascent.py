@@ -1,22 +1,62 @@
 """From a rough start to the maximum of a one-class model, in few evaluations of the whole data."""
 
+from collections.abc import Iterable
+from operator import attrgetter
+
 import numpy as np
 
-from jaxcount.estimation.newton import climb
+from jaxcount.estimation.accuracy import Refined
+from jaxcount.estimation.endpoints import Endpoints
+from jaxcount.estimation.newton import TOLERANCE, climb
 from jaxcount.estimation.objective import Objective, Point
-from jaxcount.estimation.rules import Nodes
+from jaxcount.estimation.ranking import Ranking, status_of
+from jaxcount.estimation.rules import Nodes, rough_nodes
+from jaxcount.estimation.starts import Starts
 
 # How far one step may shrink or stretch a variance.
 _LEAST_FACTOR, _MOST_FACTOR = 0.02, 25
+# In log-likelihood. Inflation that adds less may have a higher peak of quite another shape.
+_WEAK_INFLATION = 30.0
 
 
-def ascend(objective: Objective, free: np.ndarray, nodes: Nodes, tolerance: float) -> Point:
+def climb_one_class(ranking: Ranking, given: np.ndarray, starts: Starts | None) -> Endpoints:
+    """From the `given` starts, and then from those that `starts` offers."""
+    objective, layout = ranking.objective, ranking.objective.layout
+    nodes, waiting = rough_nodes(layout.model, ranking.nodes), [*given, *(starts.for_one_class() if starts else ())]
+    # Several starts must end close enough to be recognised as one solution.
+    tolerance = TOLERANCE if nodes == ranking.nodes else 1e-3 if len(waiting) > 1 else 0.1
+    points, counts = [], [objective.evaluations]
+
+    def climb_from(each: Iterable[np.ndarray]) -> None:
+        for params in each:
+            points.append(_ascend(objective, layout.free(params), nodes, tolerance))
+            counts.append(objective.evaluations)
+
+    climb_from(waiting)
+    if starts and layout.model.zero_part == "inflation":
+        best = max(points, key=attrgetter("loglik"))
+        plain = starts.without_inflation(layout.params(best.free))
+        if best.loglik - objective.at(layout.free(plain), nodes).loglik < _WEAK_INFLATION:
+            climb_from(starts.inflation_at_edges(plain))
+    if nodes == ranking.nodes:
+        ranking.refined |= {number: Refined(point, None) for number, point in enumerate(points)}
+    return Endpoints(
+        params=np.array([layout.params(point.free) for point in points]),
+        loglik=np.array([point.loglik for point in points]),
+        masses=np.ones((len(points), 1, 2)),
+        iterations=np.diff(counts),
+        status=np.array([status_of(layout, point) for point in points]),
+        nodes=np.full(len(points), max(nodes)),
+    )
+
+
+def _ascend(objective: Objective, free: np.ndarray, nodes: Nodes, tolerance: float) -> Point:
     thinned = objective.thinned()
     if thinned is None:
         return climb(objective, _scale_variances(objective, objective.at(free, nodes)), None, tolerance)
     # On large data, a few of the persons lead most of the way, and show the curvature there.
     thin, share = thinned
-    free = ascend(thin, free, nodes, tolerance=1).free
+    free = _ascend(thin, free, nodes, tolerance=1).free
     information = thin.curvature(free, nodes).information
     # They may lack something that the others have, such as a rare level.
     informative = np.isfinite(information).all() and (np.linalg.eigvalsh(information) > 1).all()

@@ -9,15 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxcount.errors import InputError
-from jaxcount.estimation.accuracy import Refined
-from jaxcount.estimation.ascent import ascend
+from jaxcount.estimation.ascent import climb_one_class
 from jaxcount.estimation.em import Status
 from jaxcount.estimation.endpoints import SAME_LOGLIK, Endpoints, group_endpoints, join_endpoints
-from jaxcount.estimation.newton import TOLERANCE
 from jaxcount.estimation.objective import make_objectives
 from jaxcount.estimation.programs import Device
-from jaxcount.estimation.ranking import Optimum, Ranking, status_of
-from jaxcount.estimation.rules import Nodes, dimensions, rough_nodes, search_ladder, uniform_nodes
+from jaxcount.estimation.ranking import Optimum, Ranking
+from jaxcount.estimation.rules import Nodes, dimensions, search_ladder, uniform_nodes
 from jaxcount.estimation.schedule import Schedule
 from jaxcount.estimation.search import Search, make_searches
 from jaxcount.estimation.solution import Solution, make_solution
@@ -113,7 +111,7 @@ class Estimator:
         given = np.reshape([*task.given, *splits], (-1, *layout.origin.shape))
         if search is None:
             report("Fitting", 1, 0)
-            ends = _climb_each(ranking, given if task.seed is None else np.concatenate([given, starts.for_one_class()]))
+            ends = climb_one_class(ranking, given, None if task.seed is None else starts)
             optima = ranking.rank(ends, group_endpoints(ends, np.arange(len(ends))), 0)
         else:
             ends, optima = _Multistart(search, ranking, starts, self.plan, task.seed, report).run(given)
@@ -195,28 +193,6 @@ def _params_of(solution: Solution, plan: Plan, number: int) -> np.ndarray:
             "Fit the model again, and choose from that fit's optima."
         )
     return again.params[gaps.argmin()]
-
-
-def _climb_each(ranking: Ranking, starts: np.ndarray) -> Endpoints:
-    objective, layout = ranking.objective, ranking.objective.layout
-    nodes = rough_nodes(layout.model, ranking.nodes)
-    final = nodes == ranking.nodes
-    # Several starts must end close enough to be recognised as one solution.
-    tolerance = TOLERANCE if final else 1e-3 if len(starts) > 1 else 0.1
-    points, counts = [], [objective.evaluations]
-    for number, params in enumerate(starts):
-        points.append(ascend(objective, layout.free(params), nodes, tolerance))
-        counts.append(objective.evaluations)
-        if final:
-            ranking.refined[number] = Refined(points[-1], None)
-    return Endpoints(
-        params=np.array([layout.params(point.free) for point in points]),
-        loglik=np.array([point.loglik for point in points]),
-        masses=np.ones((len(points), 1, 2)),
-        iterations=np.diff(counts),
-        status=np.array([status_of(layout, point) for point in points]),
-        nodes=np.full(len(points), max(nodes)),
-    )
 
 
 def _replicated(optima: list[Optimum], paths: np.ndarray) -> bool:

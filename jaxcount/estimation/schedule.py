@@ -17,8 +17,8 @@ from jaxcount.estimation.search import TOLERANCE, Job, Search
 _ROUGH_TOLERANCE = 1e-3
 # Starts take turns at folds of these sizes, in least folds. The first of each sixteen sees all persons.
 _FOLD_SIZES = (np.inf, 1, 1, 1, 1, 1, 1, 1, 4, 1, 1, 1, 1, 1, 1, 1)
-# How many optima go on to the second rule, and to each after it.
-_MOST_CHECKED, _MOST_SHARPENED = 80, 20
+# How many optima go on beyond the second rule.
+_MOST_SHARPENED = 20
 # In log-likelihood. A rule is too small if the next one's peak is so much higher than the point it chose.
 _MOST_DRIFT = 1.0
 _CLOSE = 5 * SAME_LOGLIK
@@ -92,7 +92,7 @@ class Schedule:
 
     def _compare(self, ends: Endpoints, given: np.ndarray, fold: tuple[int, float]) -> tuple[Endpoints, bool]:
         every = np.arange(len(ends))
-        groups = self._leading(ends, every, 2 + 2 * self.error)[:_MOST_CHECKED] if len(self.ladder) > 1 else []
+        groups = self._leading(ends, every, 2 + 2 * self.error) if len(self.ladder) > 1 else []
         ends, before = ends[every], ends[np.array([group[0] for group in groups], int)]
         job = Job(before.params, self.ladder[:2][-1], fold, self._tolerance, near=True)
         # The first rule has no chance to mislead a given start.
@@ -100,8 +100,8 @@ class Schedule:
         ends.continue_as(groups, peaks)
         if not (kept := there.usable & peaks.usable).any():
             return join_endpoints(own, ends), True
-        self.error = float(np.abs(peaks.loglik - before.loglik)[kept].max())
-        drifts, heights = (peaks.loglik - there.loglik)[kept], peaks.loglik[kept]
+        self.error = float(np.abs(peaks.loglik[kept] - before.loglik[kept]).max())
+        drifts, heights = peaks.loglik[kept] - there.loglik[kept], peaks.loglik[kept]
         # Not the largest drift: under any rule, a start now and then stalls near a saddle and later moves on.
         typical = np.median(np.repeat(drifts, np.array(list(map(len, groups)))[kept]))
         at_best = drifts[heights > heights.max() - _CLOSE].min()

@@ -16,7 +16,10 @@ Seed = int | tuple[int, ...]
 
 _BLOCK = 120
 _POOLED_ROWS, _ROWS_FOR_ONE_CLASS = 20_000, 2000
-_PERSONS = 400
+_PERSONS, _HIGHEST_PERSONS = 400, 5
+_OUTLIER_TURN = 5
+# In logits for each SD of the predictor.
+_EDGE_SLOPE, _MOST_EDGES = 6.0, 8
 _ROWS_OF_A_PERSON = 40
 # Prior precision of a person's standardised coefficients around the sample's.
 _SHRINKAGE = 0.2
@@ -84,11 +87,27 @@ class Starts:
 
     def for_one_class(self) -> np.ndarray:
         """Zero inflation also starts from almost none, so that it does no worse than the plain model."""
-        params = np.tile(self.centre, (2 if "inflation" in self.layout.model.parts else 1, 1, 1))
-        if len(params) > 1:
-            design = self._regression("inflation", _evenly(len(self.sample.y), _POOLED_ROWS)).design
-            params[1, 0, self.layout.coefficients["inflation"]] = -6 * design.mean(axis=0)
-        return params
+        inflated = "inflation" in self.layout.model.parts
+        return np.array([self.centre, self.without_inflation(self.centre)] if inflated else [self.centre])
+
+    def without_inflation(self, params: np.ndarray) -> np.ndarray:
+        return self._with_logits(params, np.full(len(self._inflation_design), -6.0))
+
+    def inflation_at_edges(self, params: np.ndarray) -> np.ndarray:
+        """With structural zeros only at one end of a predictor, where weak inflation can have a peak."""
+        edges = [sign * column for column in self._inflation_design.T if np.ptp(column) > 1e-6 for sign in (1, -1)]
+        logits = [_EDGE_SLOPE * (edge - edge.max()) - 1.5 for edge in edges[:_MOST_EDGES]]
+        return np.reshape([self._with_logits(params, own) for own in logits], (-1, *params.shape))
+
+    def _with_logits(self, params: np.ndarray, logits: np.ndarray) -> np.ndarray:
+        changed = params.copy()
+        # The design is orthonormal.
+        changed[:, self.layout.coefficients["inflation"]] = logits @ self._inflation_design / len(logits)
+        return changed
+
+    @cached_property
+    def _inflation_design(self) -> np.ndarray:
+        return self._regression("inflation", _evenly(len(self.sample.y), _POOLED_ROWS)).design
 
     def draw(self, seed: Seed, first: int, count: int) -> np.ndarray:
         """[start, class, parameter] for the indices from `first`."""
@@ -134,7 +153,24 @@ class Starts:
                 params[:, :, position] -= rng.uniform(0, 1, shape)
             else:
                 params[:, :, position] *= np.exp(rng.uniform(-1, 1, shape))
+        if layout.model.effects and not np.isfinite(layout.lower_bounds).any():
+            self._isolate_outliers(rng, params[_OUTLIER_TURN - 1 :: _OUTLIER_TURN])
         return params
+
+    def _isolate_outliers(self, rng: np.random.Generator, params: np.ndarray) -> None:
+        """Gives the last class to one far-out person alone, and widens the others to hold the rest.
+
+        Other starts seldom find such a peak, since a narrow class grows until it holds many.
+        """
+        own, precision = self._persons
+        directions = rng.normal(size=(len(params), own.shape[1])) * rng.exponential(size=(len(params), own.shape[1]))
+        errors = np.sqrt(np.einsum("da,iab,db->di", directions, np.linalg.inv(precision), directions))
+        farthest = np.argsort(-np.abs(directions @ (own - np.median(own, axis=0)).T) / errors, axis=1)
+        ranks = np.minimum(rng.geometric(0.4, len(params)), len(own)) - 1
+        params[:, -1, self._growth] = own[farthest[range(len(params)), ranks]]
+        params[:, :-1, self._sds] *= 5
+        params[:, -1, self._sds] *= 0.1
+        params[:, -1, self.layout.coefficients["membership"].start] = -np.log(len(own))
 
     def _single_persons(self, rng: np.random.Generator, count: int) -> np.ndarray:
         """Each class is one person's own curve."""
@@ -180,6 +216,8 @@ class Starts:
         size = len(self._growth)
         lengths = np.bincount(self.sample.person)
         chosen = _evenly(len(lengths), int(np.clip(1e7 // max(size, 1) ** 2, 20, _PERSONS)))
+        means = np.bincount(self.sample.person, self.sample.y) / lengths
+        chosen = np.union1d(chosen, np.argsort(means, kind="stable")[-_HIGHEST_PERSONS:])
         first, length = (lengths.cumsum() - lengths)[chosen, None], lengths[chosen, None]
         steps = np.arange(min(length.max(), _ROWS_OF_A_PERSON))
         within = np.minimum(steps * np.maximum(length / len(steps), 1), length - 1).astype(int)

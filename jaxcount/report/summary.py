@@ -32,7 +32,7 @@ _PART_NAMES = {
     "membership": "Membership",
     "distal": "Distal outcome",
 }
-_MOST_OPTIMA = 5
+_MOST_OPTIMA, _MOST_GUESSES = 5, 11
 
 
 @dataclass(frozen=True, repr=False)
@@ -128,7 +128,7 @@ def solution_of(record: Record) -> str:
 
 def searched(record: Record) -> bool:
     """One class starts from a few plain guesses, unless more were asked for."""
-    return record.classes > 1 or len(record.optima) > 1 or len(record.starts) > _MOST_OPTIMA
+    return record.classes > 1 or len(record.optima) > 1 or len(record.starts) > _MOST_GUESSES
 
 
 def _model_facts(model: Model) -> Iterator[tuple[str, str]]:
