@@ -13,10 +13,10 @@ from jaxcount.api.prepare import prepare
 from jaxcount.api.request import Request
 from jaxcount.api.values import read_values
 from jaxcount.estimation import chunks
-from jaxcount.estimation.objective import Objective
-from jaxcount.estimation.programs import Program, Resident, find_device
+from jaxcount.estimation.objective import make_objectives
+from jaxcount.estimation.programs import Program, Resident, find_device, in_precision
 from jaxcount.estimation.rules import make_rules, uniform_nodes
-from jaxcount.likelihood.mixture import evaluate
+from jaxcount.likelihood.mixture import evaluate, evaluate_carried
 from jaxcount.likelihood.panels import make_panels
 from jaxcount.likelihood.reductions import Packing
 from jaxcount.model.layout import make_layout
@@ -67,6 +67,20 @@ def person_logliks(panel, params, rules):
     return evaluate(params, panel, rules).loglik
 
 
+def settled(panel, params, rules):
+    """The search's evaluation, once its nodes have found their persons."""
+
+    def step(working, _):
+        found, working = evaluate_carried(params, panel, rules, working)
+        return working, found
+
+    return jax.tree.map(lambda leaf: leaf[-1], jax.lax.scan(step, panel.first_working(), length=6)[1])
+
+
+def carried_logliks(panel, params, rules):
+    return settled(panel, params, rules).loglik
+
+
 class Engine:
     """The value alone, which compiles in a fraction of a fit's time."""
 
@@ -79,15 +93,16 @@ class Engine:
         slots = self.layout.slots
         return slots.raw(np.nan_to_num(read_values(truth, slots, "params"))) @ self.layout.from_raw.T
 
-    def logliks(self, truth, nodes, order=None, laplace_form=False, **packing):
+    def logliks(self, truth, nodes, order=None, function=person_logliks, dtype=float, **packing):
         packed = make_panels(self.layout, [self.sample], Packing(**{"chunk_cells": 1 << 20} | packing))
-        rules = make_rules(self.layout.model, uniform_nodes(self.layout.model, nodes), laplace_form)
+        rules = make_rules(self.layout.model, uniform_nodes(self.layout.model, nodes))
         found = np.append(packed.constants[0], 0)
         for panel, bucket in zip(packed.panels, packed.buckets, strict=True):
             for index, persons in enumerate(bucket.persons[0]):
-                chunk = Resident(jax.tree.map(lambda leaf, at=index: leaf[0, at], panel), find_device(None))
-                arguments = (self.params(truth), rules)
-                found[persons] += Program(person_logliks, chunk, *arguments)(chunk, *arguments)
+                own = (jax.tree.map(lambda leaf, at=index: leaf[0, at], panel), self.params(truth), rules)
+                data, *arguments = in_precision(own, dtype)
+                chunk = Resident(data, find_device(None))
+                found[persons] += Program(function, chunk, *arguments)(chunk, *arguments)
         return found[:-1] if order is None else found[self.subjects.get_indexer(order)]
 
 
@@ -144,12 +159,35 @@ def test_one_node_is_laplace(case):
     assert_allclose(engine.logliks(truth, 1, brute.subjects), expected, atol=2e-6)
 
 
-@pytest.mark.parametrize(
-    "case", [("poisson", ONE), ("poisson_lognormal", ONE), ("poisson", SLOPE)], ids=label
-)
-def test_the_loop_free_form_of_laplace_is_the_same(case):
+CARRIED = [
+    ("poisson", ONE),
+    ("nbinom2", SLOPE),
+    ("nbinom2", ONE, "hurdle", ONE, True),
+    pytest.param(("nbinom1", ONE, "zero_inflated", ONE, True), marks=slow),
+    pytest.param(("poisson_lognormal", ONE, "hurdle", ONE), marks=slow),
+    pytest.param(("bernoulli", ONE), marks=slow),
+]
+
+
+@pytest.mark.parametrize("case", CARRIED, ids=label)
+def test_carried_nodes_give_the_integral_in_float32(case):
+    engine, brute, truth = problem(*case)
+    found = engine.logliks(truth, 17, brute.subjects, carried_logliks, np.float32)
+    assert_allclose(found, brute.logliks(as_table(truth)), atol=3e-4)
+
+
+@pytest.mark.parametrize("case", CARRIED[:2], ids=label)
+def test_scores_on_carried_nodes_are_the_exact_ones(case):
     engine, _, truth = problem(*case)
-    assert_allclose(engine.logliks(truth, 1, laplace_form=True), engine.logliks(truth, 1), atol=1e-9)
+    layout, params = engine.layout, engine.params(truth)
+    nodes, packed = uniform_nodes(layout.model, 21), make_panels(layout, [engine.sample], Packing(1 << 20))
+    chunk = Resident(jax.tree.map(lambda leaf: leaf[0, 0], packed.panels[0]), find_device(None))
+    arguments = (params, make_rules(layout.model, nodes))
+    scores = Program(settled, chunk, *arguments)(chunk, *arguments).scores[0].T @ layout.basis[0, :-1]
+    (objective,) = make_objectives(layout, [engine.sample], find_device(None))
+    persons = packed.buckets[0].persons[0, 0]
+    exact = objective.curvature(layout.free(params), nodes).scores
+    assert_allclose(scores[persons >= 0], exact[persons[persons >= 0]], atol=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -277,6 +315,8 @@ def repeated_rows(case, jitter=0.0, subjects=60):
         (("nbinom2", "", "zero_inflated"), 0, ["Table"]),
         (("nbinom1", "", "hurdle"), 0, ["Table", "Table"]),
         (("bernoulli", ONE), 0, ["Cells"]),
+        (("nbinom2", ONE), 0.1, ["Cells"]),
+        (("poisson", "", "zero_inflated"), 0, ["Table"]),
     ],
     ids=label,
 )
@@ -286,6 +326,13 @@ def test_reductions_change_nothing(case, jitter, expected):
     assert set(forms(engine, reduce=False)) == {"Cells"}
     assert_allclose(engine.logliks(truth, 21), engine.logliks(truth, 21, reduce=False), atol=1e-9)
     assert_allclose(engine.logliks(truth, 21, brute.subjects), brute.logliks(as_table(truth)), atol=1e-5)
+
+
+def test_a_gaussian_table_of_three_anchors_changes_nothing():
+    engine, _, truth = repeated_rows(("gaussian", ""))
+    engine.sample.designs["count"].offset[:] = 0
+    assert forms(engine) == ["Cells"] and forms(engine, squares=True) == ["Table"]
+    assert_allclose(engine.logliks(truth, 1, squares=True), engine.logliks(truth, 1), atol=1e-9)
 
 
 @pytest.mark.parametrize(
@@ -298,7 +345,8 @@ def test_reductions_keep_the_derivatives(case, monkeypatch):
     engine, _, truth = repeated_rows(case)
     free, nodes = engine.layout.free(engine.params(truth)), uniform_nodes(engine.layout.model, 7)
     reduced, plain = (
-        Objective(engine.layout, engine.sample, find_device(None), flag) for flag in (True, False)
+        make_objectives(engine.layout, [engine.sample], find_device(None), reduce=flag)[0]
+        for flag in (True, False)
     )
     assert_allclose(reduced.at(free, nodes).gradient, plain.at(free, nodes).gradient, atol=1e-8)
     one, other = reduced.curvature(free, nodes), plain.curvature(free, nodes)

@@ -18,7 +18,6 @@ import jaxcount as jc
 from jaxcount.api.prepare import prepare
 from jaxcount.api.request import Request
 from jaxcount.estimation import chunks, programs, search, threads
-from jaxcount.estimation.rules import search_nodes
 from jaxcount.likelihood.quadrature import gauss_hermite, log_node_sum
 from jaxcount.model.layout import make_layout
 
@@ -189,9 +188,9 @@ def test_programs_lower_for_cuda_with_no_host_callback(monkeypatch, name, change
         monkeypatch.setattr(module, "Program", lower)
     prepared = prepare(Request(**arguments(name) | changes), data(name))
     layout = make_layout(prepared.model, prepared.sample)
-    chunks.make_chunks(layout, prepared.sample, DEVICE, reduce=True)
-    search.Search(layout, [prepared.sample], search_nodes(layout.model, None), DEVICE)
-    assert set(texts) == {"advance", "first_order", "second_order"}
-    for text in texts.values():
-        assert "f64" in text and "xf32" not in text
+    chunks.make_chunks(layout, [prepared.sample], DEVICE, room=0, reduce=True)
+    search.make_searches(layout, [prepared.sample], DEVICE)
+    assert set(texts) == {"converge", "first_order", "second_order"}
+    for name, text in texts.items():
+        assert ("xf32" in text, "xf64" in text) == (name == "converge", name != "converge")
         assert not any(word in text for word in ("callback", "custom_call", "infeed", "outfeed"))

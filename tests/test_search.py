@@ -10,12 +10,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 import jaxcount as jc
 from jaxcount.api.prepare import prepare
 from jaxcount.api.request import Request
-from jaxcount.estimation import maximise
+from jaxcount.estimation import maximise, search
 from jaxcount.estimation.em import Status
-from jaxcount.estimation.objective import Objective
+from jaxcount.estimation.objective import make_objectives
 from jaxcount.estimation.programs import find_device
-from jaxcount.estimation.rules import search_nodes
-from jaxcount.estimation.search import Search
+from jaxcount.estimation.rules import search_ladder
+from jaxcount.estimation.search import Job, make_searches
 from jaxcount.estimation.starts import Starts
 from jaxcount.model.layout import make_layout
 
@@ -27,8 +27,14 @@ def coded(name, seed=0):
     return make_layout(prepared.model, prepared.sample), prepared.sample
 
 
-def searcher(layout, *samples, lanes=None):
-    return Search(layout, samples, search_nodes(layout.model, None), DEVICE, lanes)
+def searcher(layout, sample, **options):
+    """From starts to their ends, under the search's second rule."""
+    (search,) = make_searches(layout, [sample], DEVICE, **options)
+    return lambda starts, **job: search.run(Job(starts, second_rule(layout), **job))[0]
+
+
+def second_rule(layout):
+    return search_ladder(layout.model, None)[:2][-1]
 
 
 def three_classes(frame=None, **options):
@@ -64,46 +70,51 @@ def test_more_starts_leave_the_earlier_ones_as_they_were():
 
 @pytest.mark.parametrize("name", ["three_classes", pytest.param("growth_mixture", marks=pytest.mark.slow)])
 def test_lanes_and_their_neighbours_change_nothing(name):
+    """Another number of lanes is another program, which rounds differently in float32."""
     layout, sample = coded(name)
     starts = Starts(layout, sample).draw(0, 0, 70)
-    usual, narrow = searcher(layout, sample).run(starts), searcher(layout, sample, lanes=3).run(starts)
+    usual, narrow = searcher(layout, sample)(starts), searcher(layout, sample, lanes=3)(starts)
     assert_array_equal(usual.status, narrow.status)
-    assert_array_equal(usual.iterations, narrow.iterations)
-    assert_allclose(usual.loglik, narrow.loglik, atol=1e-7)
-    assert_array_equal(searcher(layout, sample).run(starts[::-1]).params[::-1], usual.params)
+    assert_allclose(usual.loglik, narrow.loglik, atol=2e-3)
+    assert_array_equal(searcher(layout, sample)(starts[::-1]).params[::-1], usual.params)
 
 
+@pytest.mark.parametrize("double", [False, True])
 @pytest.mark.parametrize("name", ["three_classes", "growth_mixture"])
-def test_em_climbs_the_true_objective(name):
+def test_em_climbs_the_true_objective(name, double, monkeypatch):
+    if double:
+        monkeypatch.setattr(search, "_MOST_ROUNDING", 0)
     layout, sample = coded(name)
-    starts, search = Starts(layout, sample).draw(0, 0, 12), searcher(layout, sample)
-    stages = [search.run(starts, max_iterations=limit) for limit in (1, 2, 3, 5, 8, 13, 500)]
-    assert np.diff([stage.loglik for stage in stages], axis=0).min() >= -1e-9
+    starts, run = Starts(layout, sample).draw(0, 0, 12), searcher(layout, sample)
+    stages = [run(starts, max_iterations=limit) for limit in (1, 2, 3, 5, 8, 13, 500)]
+    assert np.diff([stage.loglik for stage in stages], axis=0).min() >= (-1e-6 if double else -2e-3)
     assert (stages[1].status == Status.ITERATION_LIMIT).all() and (
         stages[-1].status == Status.CONVERGED
     ).all()
-    objective = Objective(layout, sample, DEVICE)
+    (objective,) = make_objectives(layout, [sample], DEVICE)
     for stage in (stages[1], stages[-1]):
-        true = [objective.at(layout.free(params), search.nodes).loglik for params in stage.params]
-        assert_allclose(stage.loglik, true, atol=1e-5)
+        true = [objective.at(layout.free(params), second_rule(layout)).loglik for params in stage.params]
+        assert_allclose(stage.loglik, true, atol=1e-5 if double else 5e-3, rtol=0)
 
 
 def test_a_batch_of_data_sets_equals_each_alone():
     layout, first = coded("three_classes")
-    samples = [first, coded("three_classes", 1)[1]]
-    starts, datasets = Starts(layout, first).draw(0, 0, 20), np.arange(20) % 2
-    together = searcher(layout, *samples).run(starts, datasets)
-    for index, sample in enumerate(samples):
-        alone = searcher(layout, sample).run(starts[datasets == index])
-        assert_allclose(together.loglik[datasets == index], alone.loglik, atol=1e-6)
+    samples, plan = [first, coded("three_classes", 1)[1]], maximise.Plan(starts=20)
+    tasks = [maximise.Task(seed) for seed in (3, 4)]
+    together = maximise.Estimator(layout, samples, plan, DEVICE).solve_all(tasks)
+    for sample, task, found in zip(samples, tasks, together, strict=True):
+        alone = maximise.Estimator(layout, [sample], plan, DEVICE).solve(task, lambda *_: None)
+        assert found.summit.point.loglik == pytest.approx(alone.summit.point.loglik, abs=1e-6)
+        assert_allclose(found.params, alone.params, atol=1e-4)
+        assert found.account.optima["replications"][0] == alone.account.optima["replications"][0]
 
 
 def test_a_failed_start_has_a_status_and_harms_no_other():
     layout, sample = coded("three_classes")
-    starts, search = Starts(layout, sample).draw(0, 0, 6), searcher(layout, sample)
-    sound = search.run(starts)
-    starts[1], starts[4] = np.nan, 1e4
-    found = search.run(starts)
+    starts, run = Starts(layout, sample).draw(0, 0, 6), searcher(layout, sample)
+    sound = run(starts)
+    starts[1], starts[4] = np.nan, 1e38
+    found = run(starts)
     assert list(np.flatnonzero(found.status == Status.FAILED)) == [1, 4]
     assert_array_equal(np.delete(found.loglik, [1, 4]), np.delete(sound.loglik, [1, 4]))
 
@@ -135,7 +146,7 @@ def test_the_two_stage_schedule():
     assert fit.starts["optimum"][~finalist].isna().all() and fit.replications <= 10
     assert fit.loglik == pytest.approx(fitted("three_classes").loglik)
     layout, sample = coded("three_classes")
-    early = searcher(layout, sample).run(Starts(layout, sample).draw(0, 0, 1500), max_iterations=3)
+    early = searcher(layout, sample)(Starts(layout, sample).draw(0, 0, 1500), max_iterations=3)
     assert set(np.argsort(-early.loglik)[:10]) == set(np.flatnonzero(finalist))
 
 

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from scipy.stats import multivariate_normal
 
 import jaxcount as jc
-from jaxcount.estimation.objective import Objective
+from jaxcount.estimation.objective import make_objectives
 from jaxcount.likelihood.squares import Squares
 
 
@@ -54,7 +54,7 @@ def test_squares_give_the_normal_density_and_the_derivatives_of_the_rows(effects
     )
 
     reduced = solution.objective
-    plain = Objective(reduced.layout, reduced.sample, reduced.device, reduce=False)
+    (plain,) = make_objectives(reduced.layout, [reduced.sample], reduced.device, reduce=False)
     elsewhere = (solution.summit.point.free + 0.1, solution.summit.point.nodes)
     assert_allclose(reduced.at(*elsewhere).gradient, plain.at(*elsewhere).gradient, atol=1e-7)
     one, other = reduced.curvature(*elsewhere), plain.curvature(*elsewhere)

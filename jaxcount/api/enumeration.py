@@ -167,7 +167,9 @@ class _Run:
             self.report(title, 1, 0)
             report = partial(_report_within, self.report, title)
             params = fewer._with_data().solution.params if fewer else None
-            fit = self.folder.fit(name, partial(fit_prepared, prepared, options, report, fewer=params, room=room))
+            fit = self.folder.fit(
+                name, partial(fit_prepared, prepared, options, report, fewer=params, room=room)
+            )
             self.table.append(self.folder.row(name, partial(self._row, label, rival, fewer, fit, report)))
             self.fits.append(fit)
 

@@ -194,7 +194,10 @@ def fit_prepared(
     room: int = 0,
 ) -> Fit:
     """Splits of `fewer`, the params of a solution with one class less, are extra starts."""
-    estimator, sampled = make_estimator(prepared, options, room), prepared.request.sampling_weights is not None
+    estimator, sampled = (
+        make_estimator(prepared, options, room),
+        prepared.request.sampling_weights is not None,
+    )
     given = [] if start_values is None else [_user_start(estimator.layout, prepared.sample, start_values)]
     return make_fit(
         prepared,

@@ -95,4 +95,6 @@ def _evaluate(record: Record, prepared: Prepared, nodes: Nodes, check: NodeCheck
     if not abs(point.loglik - record.loglik) <= _SAME_LOGLIK + 10 * point.rounding:
         raise InputError(other.format(f"their log-likelihood is {point.loglik:.5f}, not {record.loglik:.5f}"))
     summit = Summit(point, objective.curvature(point.free, nodes), record.converged)
-    return Solution(objective, summit, check, Account(record.starts, record.optima, chosen=record.optimum_number))
+    return Solution(
+        objective, summit, check, Account(record.starts, record.optima, chosen=record.optimum_number)
+    )

@@ -117,6 +117,10 @@ def shared_rooms(models: Sequence[Prepared], plan: Plan) -> list[int]:
         (model, sample), larger = (models[index].model, models[index].sample), models[index + 1].model
         spare = rooms[index + 1] - model.classes
         starts = plan.starts or FIRST_STARTS if model.classes > 1 else 1
-        if is_one_class_less(model, larger) and model.parts.keys() == larger.parts.keys() and starts * spare * class_work(model, sample) < _WORK_OF_COMPILING:
+        if (
+            is_one_class_less(model, larger)
+            and model.parts.keys() == larger.parts.keys()
+            and starts * spare * class_work(model, sample) < _WORK_OF_COMPILING
+        ):
             rooms[index] = rooms[index + 1]
     return rooms

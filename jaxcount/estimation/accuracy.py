@@ -43,7 +43,11 @@ class Refined(NamedTuple):
 
 
 def refine(
-    objective: Objective, free: np.ndarray, asked: Nodes | None, least: Nodes | None = None, rival: float = -np.inf
+    objective: Objective,
+    free: np.ndarray,
+    asked: Nodes | None,
+    least: Nodes | None = None,
+    rival: float = -np.inf,
 ) -> Refined:
     """From near a maximum to the maximum with the nodes `asked` for, or with enough and at `least` so many.
 

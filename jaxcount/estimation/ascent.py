@@ -22,7 +22,10 @@ _WEAK_INFLATION = 30.0
 def climb_one_class(ranking: Ranking, given: np.ndarray, starts: Starts | None) -> Endpoints:
     """From the `given` starts, and then from those that `starts` offers."""
     objective, layout = ranking.objective, ranking.objective.layout
-    nodes, waiting = rough_nodes(layout.model, ranking.nodes), [*given, *(starts.for_one_class() if starts else ())]
+    nodes, waiting = (
+        rough_nodes(layout.model, ranking.nodes),
+        [*given, *(starts.for_one_class() if starts else ())],
+    )
     # Several starts must end close enough to be recognised as one solution.
     tolerance = TOLERANCE if nodes == ranking.nodes else 1e-3 if len(waiting) > 1 else 0.1
     points, counts = [], [objective.evaluations]

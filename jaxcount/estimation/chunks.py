@@ -114,9 +114,15 @@ def place_chunks(panel: Panel, device: Device) -> list[Resident]:
     return [Resident(jax.tree.unflatten(structure, chunk), device) for chunk in zip(*leaves, strict=True)]
 
 
-def make_chunks(layout: Layout, samples: Sequence[Sample], device: Device, room: int, reduce: bool) -> list[Chunks]:
+def make_chunks(
+    layout: Layout, samples: Sequence[Sample], device: Device, room: int, reduce: bool
+) -> list[Chunks]:
     """For each data set, with programs that all share. Compiling begins at once."""
-    model, rows, room = layout.model, max(len(sample.y) for sample in samples), max(room, layout.model.classes)
+    model, rows, room = (
+        layout.model,
+        max(len(sample.y) for sample in samples),
+        max(room, layout.model.classes),
+    )
     # Such a fit takes far less time than compiling, so its programs should serve the next formula too.
     brief = room == 1 and rows <= _FEW_ROWS
     wide, places = widen(layout, _COLUMN_MULTIPLE if brief else 1)
@@ -140,14 +146,24 @@ def make_chunks(layout: Layout, samples: Sequence[Sample], device: Device, room:
             modes: Any = tuple(np.zeros((block.dimension, room, subjects)) for block in panel.blocks)
             if number not in programs:
                 example = (data[0], origin, make_rules(model, uniform_nodes(model, 1)), modes)
-                programs[number] = (Program(first_order, *example, effort=efforts[0]), Program(second_order, *example, effort=efforts[1]))
+                programs[number] = (
+                    Program(first_order, *example, effort=efforts[0]),
+                    Program(second_order, *example, effort=efforts[1]),
+                )
             persons = np.maximum(bucket.persons[index] - first_person, -1)
             for piece in zip(data, persons, panel.weight, strict=True):
                 yield Chunk(*piece, *programs[number], modes)
 
     firsts = np.cumsum([0, *(sample.size for sample in samples)])
     return [
-        Chunks(model, list(of_dataset(index, firsts[index])), Widened(origin, basis), constants, rows, workers if len(samples) == 1 else 1)
+        Chunks(
+            model,
+            list(of_dataset(index, firsts[index])),
+            Widened(origin, basis),
+            constants,
+            rows,
+            workers if len(samples) == 1 else 1,
+        )
         for index, constants in enumerate(packed.constants)
     ]
 

@@ -15,6 +15,7 @@ from jax import Array, lax
 from jaxtyping import Float, Int
 
 from jaxcount.estimation.expectation import Expectation
+from jaxcount.likelihood.special import precision
 
 _PLAIN_STEPS = 4
 # Coefficients are standardised, so these are distances on the scale of the linear predictor.
@@ -67,7 +68,17 @@ class Space(NamedTuple):
 
 def fresh_lane(params: Array) -> Lane:
     zeros, unit, count = jnp.zeros_like(params), jnp.eye(params.size), jnp.zeros((), np.int32)
-    return Lane(params, jnp.array([-np.inf, 0]), zeros, zeros, unit, 0 * unit, jnp.zeros((len(params), 2)), count, count)
+    return Lane(
+        params,
+        jnp.array([-np.inf, 0]),
+        zeros,
+        zeros,
+        unit,
+        0 * unit,
+        jnp.zeros((len(params), 2)),
+        count,
+        count,
+    )
 
 
 def iterate(space: Space, stopping: Stopping, lane: Lane, found: Expectation) -> Lane:
@@ -86,7 +97,9 @@ def iterate(space: Space, stopping: Stopping, lane: Lane, found: Expectation) ->
     carried, learned = _learn(lane, found.gradient, promised, accepted & (steps >= _PLAIN_STEPS))
     m_step = _maximise(found, carried @ found.gradient.ravel(), space.held)
     step = (m_step @ carried + learned @ found.gradient.ravel()).reshape(lane.step.shape)
-    settled = (steps > 0) & (jnp.vdot(step, found.gradient) < stopping.tolerance) & (gain < 10 * stopping.tolerance)
+    settled = (
+        (steps > 0) & (jnp.vdot(step, found.gradient) < stopping.tolerance) & (gain < 10 * stopping.tolerance)
+    )
     length = jnp.abs(step).max()
     step = jnp.where(steps < 0, 0, step * jnp.minimum(1, _LONGEST_STEP / length))
     # A dying class has almost no curvature, and BFGS would spend every step on it. EM begins afresh.
@@ -96,14 +109,19 @@ def iterate(space: Space, stopping: Stopping, lane: Lane, found: Expectation) ->
     shorter = lane.step * jnp.where(finite, jnp.clip(promised / (2 * (promised - gain)), 0.1, 0.5), 0.1)
 
     moved = lane._replace(
-        params=lane.params + lane.step, loglik=found.loglik, gradient=found.gradient, masses=found.masses, step=step
+        params=lane.params + lane.step,
+        loglik=found.loglik,
+        gradient=found.gradient,
+        masses=found.masses,
+        step=step,
     )
     lane = jax.tree.map(partial(jnp.where, accepted), moved, lane._replace(step=shorter))
     outcomes = {
         Status.ITERATION_LIMIT: steps + 1 >= stopping.max_iterations,
         Status.CONVERGED: jnp.where(accepted, settled, finite & (promised < 1e-3 * stopping.tolerance)),
         Status.DEGENERATE: jnp.any(lane.params < space.lower_bounds),
-        Status.FAILED: ~jnp.isfinite(lane.loglik[0]),
+        # Only a mean that has reached the cap on exponentials gives so low a value.
+        Status.FAILED: lane.loglik[0] < -np.exp(precision().largest_exponent) / 10,
     }
     status = jnp.int32(Status.RUNNING)
     for outcome, reached in outcomes.items():

@@ -59,9 +59,13 @@ def expect(
 
     def of_bucket(chunks: Panel, working: PyTree, first: Array, count: Array, weight: Array) -> tuple:
         def of_chunk(index: Array | int, working: PyTree) -> tuple[Expectation, PyTree]:
-            panel, own = jax.tree.map(lambda leaf: lax.dynamic_index_in_dim(leaf, index, 0, False), (chunks, working))
+            panel, own = jax.tree.map(
+                lambda leaf: lax.dynamic_index_in_dim(leaf, index, 0, False), (chunks, working)
+            )
             found, own = jax.vmap(partial(of_lane, panel))(params, own, fresh)
-            return found, jax.tree.map(lambda leaf, new: lax.dynamic_update_index_in_dim(leaf, new, index, 0), working, own)
+            return found, jax.tree.map(
+                lambda leaf, new: lax.dynamic_update_index_in_dim(leaf, new, index, 0), working, own
+            )
 
         def add(step: Array, state: tuple[Expectation, PyTree]) -> tuple[Expectation, PyTree]:
             found, working = of_chunk(lax.rem(first + step, np.int32(len(chunks.weight))), state[1])

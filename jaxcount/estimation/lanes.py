@@ -34,7 +34,10 @@ class _State(NamedTuple):
 
 
 def converge(
-    problem: Problem, starts: Float[Array, "turn lane klass parameter"], count: Int[Any, ""], controls: Controls
+    problem: Problem,
+    starts: Float[Array, "turn lane klass parameter"],
+    count: Int[Any, ""],
+    controls: Controls,
 ) -> Float[Array, "start field"]:
     """Where each of the first `count` starts ends, as `unpack_ends` reads it. No start affects another."""
     queue, width = lax.collapse(starts, 0, 2), starts.shape[1]

@@ -76,7 +76,9 @@ class Estimator:
     With `room` for more classes than the model has, the programs also serve the models that have them.
     """
 
-    def __init__(self, layout: Layout, samples: Sequence[Sample], plan: Plan, device: Device, room: int = 0) -> None:
+    def __init__(
+        self, layout: Layout, samples: Sequence[Sample], plan: Plan, device: Device, room: int = 0
+    ) -> None:
         self.layout, self.plan, self.device = layout, plan, device
         # One class needs no EM, and so need not wait for it to compile.
         alone = layout.model.classes == 1 and (plan.starts or 1) == 1
@@ -89,7 +91,9 @@ class Estimator:
         optima[1:] = sorted(optima[1:], key=lambda one: bool(ranking.fault(one)))
         return make_solution(ranking.objective, ends, optima, given)
 
-    def solve_all(self, tasks: Sequence[Task], done: Callable[[int], None] = lambda count: None) -> list[Solution | None]:
+    def solve_all(
+        self, tasks: Sequence[Task], done: Callable[[int], None] = lambda count: None
+    ) -> list[Solution | None]:
         """With only the winner in each account. None where no start gave a maximum."""
         solutions: list[Solution | None] = [None] * len(tasks)
 
@@ -102,7 +106,9 @@ class Estimator:
         in_parallel("solve", worker_count(self.device), solve, list(enumerate(tasks)))
         return solutions
 
-    def _rank(self, dataset: int, task: Task, report: Report) -> tuple[Ranking, Endpoints, list[Optimum], int]:
+    def _rank(
+        self, dataset: int, task: Task, report: Report
+    ) -> tuple[Ranking, Endpoints, list[Optimum], int]:
         """Also how many starts were given, which come first."""
         objective, search = self._objectives[dataset], self._searches[dataset]
         layout, starts = objective.layout, Starts(objective.layout, objective.sample)
@@ -133,7 +139,9 @@ class _Multistart:
         self.ranking, self.starts, self.plan, self.seed, self.report = ranking, starts, plan, seed, report
         ladder = search_ladder(search.layout.model, ranking.nodes)
         self.schedule = Schedule(search, ladder, lambda params: bool(ranking.rule.reason(params)))
-        self.total = 0 if seed is None else plan.starts or (TWO_STAGE_STARTS if plan.finalists else FIRST_STARTS)
+        self.total = (
+            0 if seed is None else plan.starts or (TWO_STAGE_STARTS if plan.finalists else FIRST_STARTS)
+        )
 
     def run(self, given: np.ndarray) -> tuple[Endpoints, list[Optimum]]:
         plan, schedule = self.plan, self.schedule
@@ -166,16 +174,25 @@ class _Multistart:
         on_finish = partial(self.report, "Starts", self.total)
         on_finish(0)
         if self.plan.finalists:
-            return self.schedule.climb_finalists(starts, self.plan.initial_iterations, on_finish), np.arange(count)
+            return self.schedule.climb_finalists(starts, self.plan.initial_iterations, on_finish), np.arange(
+                count
+            )
         return self.schedule.climb(starts, first, growth, on_finish)
 
 
 def move_to_optimum(solution: Solution, plan: Plan, number: int) -> Solution:
     """The solution at another row of the account, refined and confirmed as a winner is."""
-    objective, optimum = solution.objective, Optimum(np.zeros(0, int), _params_of(solution, plan, number), np.nan, 1)
+    objective, optimum = (
+        solution.objective,
+        Optimum(np.zeros(0, int), _params_of(solution, plan, number), np.nan, 1),
+    )
     ranking = Ranking(objective, plan.nodes_for(objective.layout.model), SpuriousRule(objective))
     summit, optima = ranking.confirm(optimum), solution.account.optima.copy()
-    optima.loc[number - 1, ["loglik", "nodes", "spurious"]] = optimum.loglik, optimum.nodes, ranking.fault(optimum)
+    optima.loc[number - 1, ["loglik", "nodes", "spurious"]] = (
+        optimum.loglik,
+        optimum.nodes,
+        ranking.fault(optimum),
+    )
     return Solution(objective, summit, optimum.check, replace(solution.account, optima=optima, chosen=number))
 
 

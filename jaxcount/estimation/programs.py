@@ -87,7 +87,9 @@ def find_device(name: str | None) -> Device:
 
 def in_precision(tree: PyTree, dtype: np.dtype) -> PyTree:
     """With its numbers as arrays of `dtype`, or of int32 if they are whole."""
-    return jax.tree.map(lambda leaf: np.asarray(leaf, dtype if np.result_type(leaf).kind == "f" else np.int32), tree)
+    return jax.tree.map(
+        lambda leaf: np.asarray(leaf, dtype if np.result_type(leaf).kind == "f" else np.int32), tree
+    )
 
 
 class Resident:

@@ -71,10 +71,15 @@ class Ranking:
             _add(leaders, optimum)
         return self.in_order(leaders + others)
 
-    def raise_to(self, optima: list[Optimum], ends: Endpoints, start: int, params: np.ndarray) -> list[Optimum]:
+    def raise_to(
+        self, optima: list[Optimum], ends: Endpoints, start: int, params: np.ndarray
+    ) -> list[Optimum]:
         """If the given `start` was above the winner before it moved, it climbs at final accuracy alone."""
         layout, best = self.objective.layout, optima[0]
-        if best.point is None or not self.objective.at(layout.free(params), best.point.nodes).loglik > best.loglik + 1e-4:
+        if (
+            best.point is None
+            or not self.objective.at(layout.free(params), best.point.nodes).loglik > best.loglik + 1e-4
+        ):
             return optima
         optimum = Optimum(np.array([start]), params, best.loglik, best.nodes)
         optimum.move_to(layout, refine(self.objective, layout.free(params), self.nodes, best.point.nodes))
@@ -136,12 +141,16 @@ class Ranking:
     def _refine(self, ends: Endpoints, optimum: Optimum, rival: float = -np.inf) -> bool:
         """Whether it holds at final accuracy."""
         layout = self.objective.layout
-        start = next((int(start) for start in optimum.members if start in self.refined), int(optimum.members[0]))
+        start = next(
+            (int(start) for start in optimum.members if start in self.refined), int(optimum.members[0])
+        )
         if start not in self.refined:
             self.refined[start] = refine(self.objective, layout.free(optimum.params), self.nodes, rival=rival)
         optimum.move_to(layout, self.refined[start])
         status = status_of(layout, optimum.point)
-        ends.status[optimum.members] = status if optimum.arrived or status != Status.CONVERGED else Status.ITERATION_LIMIT
+        ends.status[optimum.members] = (
+            status if optimum.arrived or status != Status.CONVERGED else Status.ITERATION_LIMIT
+        )
         return status == Status.CONVERGED
 
 

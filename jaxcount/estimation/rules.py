@@ -44,12 +44,17 @@ def search_ladder(model: Model, asked: Nodes | None) -> list[Nodes]:
         ladders.append((1,) if closed_form else _PERSON_LADDERS[size])
     ladders.append(_ROW_LADDER if row else (1,))
     # Carried nodes need three to follow a posterior's spread.
-    most = [min(own[-1], max(count, min(own[0], 3))) for own, count in zip(ladders, asked or [MAX_NODES] * len(ladders), strict=True)]
+    most = [
+        min(own[-1], max(count, min(own[0], 3)))
+        for own, count in zip(ladders, asked or [MAX_NODES] * len(ladders), strict=True)
+    ]
     rungs = (tuple(map(min, rung, most)) for rung in zip_longest(*ladders, fillvalue=MAX_NODES))
     return list(dict.fromkeys(rungs))
 
 
 def make_rules(model: Model, nodes: Nodes) -> Rules:
     """A program compiled with these serves any node counts."""
-    rules = [gauss_hermite(count) if size else None for count, size in zip(nodes, dimensions(model), strict=True)]
+    rules = [
+        gauss_hermite(count) if size else None for count, size in zip(nodes, dimensions(model), strict=True)
+    ]
     return Rules(tuple(rules[:-1]), rules[-1])

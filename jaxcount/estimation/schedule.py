@@ -46,7 +46,9 @@ class Schedule:
         fold_of = np.array(list(map(distinct.index, folds)))[(first + numbers) % len(_FOLD_SIZES)]
         members = [np.flatnonzero(fold_of == index) for index in range(len(distinct))]
         jobs = [self._job(starts[own], fold) for own, fold in zip(members, distinct, strict=True)]
-        ends = join_endpoints(*self.search.run(*jobs, on_finish=on_finish))[np.argsort(np.concatenate(members))]
+        ends = join_endpoints(*self.search.run(*jobs, on_finish=on_finish))[
+            np.argsort(np.concatenate(members))
+        ]
         # A class may collapse on a fold for want of persons. Such a start begins again, on all of them.
         collapsed = np.flatnonzero(~ends.usable & (fold_of > 0))
         ends.params[collapsed] = starts[collapsed]
@@ -58,7 +60,9 @@ class Schedule:
             numbers[group] = group[0]
         return ends, first + numbers
 
-    def climb_finalists(self, starts: np.ndarray, iterations: int, on_finish: Callable[[int], None]) -> Endpoints:
+    def climb_finalists(
+        self, starts: np.ndarray, iterations: int, on_finish: Callable[[int], None]
+    ) -> Endpoints:
         """The first stage of the two-stage schedule. Its starts are compared, so all see the same persons."""
         return self.search.run(self._job(starts)._replace(max_iterations=iterations), on_finish=on_finish)[0]
 
@@ -131,7 +135,9 @@ class Schedule:
         """The groups within `margin` of the best that is not spurious, and then those above it."""
         groups = self.group(ends, among)
         best = next((n for n, group in enumerate(groups) if not self.is_spurious(ends.params[group[0]])), 0)
-        near = [group for group in groups[best:] if ends.loglik[group[0]] >= ends.loglik[groups[best][0]] - margin]
+        near = [
+            group for group in groups[best:] if ends.loglik[group[0]] >= ends.loglik[groups[best][0]] - margin
+        ]
         return near + groups[:best]
 
     def _job(self, starts: np.ndarray, fold: tuple[int, float] = (0, 1.0)) -> Job:

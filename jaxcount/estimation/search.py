@@ -80,7 +80,10 @@ class Search:
         results = [np.zeros((len(job.starts), 4 + room * (size + 2))) for job in jobs]
         # Workers should finish together, and each call ends with some lanes idle.
         total = sum(map(len, results))
-        most = min(max(total // (4 * self.workers), min(8 * (lanes - 1), -(-total // self.workers)), 1), turns * lanes)
+        most = min(
+            max(total // (4 * self.workers), min(8 * (lanes - 1), -(-total // self.workers)), 1),
+            turns * lanes,
+        )
         calls = [
             (job, result, slice(*span))
             for job, result in zip(jobs, results, strict=True)
@@ -91,7 +94,9 @@ class Search:
             program, problem = self.programs[worker % len(self.programs)]
             starts, queue = job.starts[span], np.zeros((turns * lanes, room, size), self.queue.dtype)
             queue[: len(starts), :classes] = starts
-            ends = program(problem, queue.reshape(self.queue.shape), np.int32(len(starts)), self.controls(job))
+            ends = program(
+                problem, queue.reshape(self.queue.shape), np.int32(len(starts)), self.controls(job)
+            )
             result[span] = ends[: len(starts)]
             on_finish(len(starts))
 
@@ -104,7 +109,9 @@ class Search:
         view = View(number * count % self.chunks, count, share * self.chunks / count)
         settling = (3 if job.near else 1) if self.carries_nodes else 0
         stopping = Stopping(settling, job.max_iterations, job.tolerance, _LEAST_NOISE + 3 * self.rounding)
-        return in_precision(Controls(make_rules(self.layout.model, job.nodes), view, stopping), self.queue.dtype)
+        return in_precision(
+            Controls(make_rules(self.layout.model, job.nodes), view, stopping), self.queue.dtype
+        )
 
     def _endpoints(self, job: Job, packed: np.ndarray) -> Endpoints:
         ends = unpack_ends(packed, self.queue.shape[2])
@@ -125,16 +132,33 @@ def make_searches(
     magnitude = max(weights @ (np.abs(constants) + 1) for constants, weights in weighted)
     # A Gaussian class's variance may be far below that of the outcome.
     unbounded = np.isfinite(layout.lower_bounds).any()
-    dtype = np.dtype(np.float64 if unbounded or magnitude * np.finfo(np.float32).eps > _MOST_ROUNDING else np.float32)
-    queue = np.zeros((_TURNS, lanes or _lane_count(packed.panels, room, layout, device), room, len(layout.from_raw)), dtype)
-    devices, space = jax.local_devices(backend=device.platform), Space(_held(layout, room), layout.lower_bounds)
+    dtype = np.dtype(
+        np.float64 if unbounded or magnitude * np.finfo(np.float32).eps > _MOST_ROUNDING else np.float32
+    )
+    queue = np.zeros(
+        (_TURNS, lanes or _lane_count(packed.panels, room, layout, device), room, len(layout.from_raw)), dtype
+    )
+    devices, space = (
+        jax.local_devices(backend=device.platform),
+        Space(_held(layout, room), layout.lower_bounds),
+    )
     carries_nodes = any(block.carries_nodes for block in packed.panels[0].blocks)
     chunks = np.array([panel.weight.shape[1] for panel in packed.panels])
     searches = []
     for index, (constants, weights) in enumerate(weighted):
         problem = in_precision(Problem(packed.of_dataset(index), space), dtype)
         workers, rounding = max(worker_count(device), len(devices)), float(magnitude * np.finfo(dtype).eps)
-        search = Search(layout, [], workers, queue, chunks, fold / len(weights) or 1.0, carries_nodes, weights @ constants, rounding)
+        search = Search(
+            layout,
+            [],
+            workers,
+            queue,
+            chunks,
+            fold / len(weights) or 1.0,
+            carries_nodes,
+            weights @ constants,
+            rounding,
+        )
         example = (queue, np.int32(0), search.controls(Job(queue[0], search_ladder(model, None)[0])))
         for data in (Resident(problem, own) for own in devices):
             search.programs.append((Program(converge, data, *example, effort="search"), data))
@@ -164,7 +188,9 @@ def _held(layout: Layout, room: int) -> np.ndarray | None:
         return None
     # Constraints grow in step with the classes, so the models that share a program can share this shape.
     columns = room * -(-count // max(classes - 1, 1))
-    return np.pad(layout.held_directions, ((0, room - classes), (0, 0), (0, columns - count))).reshape(-1, columns)
+    return np.pad(layout.held_directions, ((0, room - classes), (0, 0), (0, columns - count))).reshape(
+        -1, columns
+    )
 
 
 def _lane_count(panels: tuple[Panel, ...], room: int, layout: Layout, device: Device) -> int:
@@ -173,7 +199,9 @@ def _lane_count(panels: tuple[Panel, ...], room: int, layout: Layout, device: De
         if isinstance(term, Table):
             return term.counts.shape[-1] + values(term.entries)
         if isinstance(term, Pooled):
-            return term.subjects * (1 + 11 * any(dimensions(layout.model))) + (0 if term.tabulated else term.exposure[0, 0].size)
+            return term.subjects * (1 + 11 * any(dimensions(layout.model))) + (
+                0 if term.tabulated else term.exposure[0, 0].size
+            )
         return (2 + 3 * any(dimensions(layout.model))) * jax.tree.leaves(term)[0][0, 0].size
 
     widest = max(sum(values(term) for block in panel.blocks for term in block.terms) for panel in panels)

@@ -71,7 +71,9 @@ def spurious_reasons(optima: pd.DataFrame) -> list[str]:
 def passed_over(optima: pd.DataFrame) -> list[int]:
     """The positions of the spurious optima that are higher than the first."""
     logliks = optima["loglik"].to_numpy()
-    return [row for row, reason in enumerate(spurious_reasons(optima)) if reason and logliks[row] > logliks[0]]
+    return [
+        row for row, reason in enumerate(spurious_reasons(optima)) if reason and logliks[row] > logliks[0]
+    ]
 
 
 def make_solution(objective: Objective, ends: Endpoints, optima: list[Optimum], given: int) -> Solution:
@@ -93,7 +95,7 @@ def _account(ends: Endpoints, optima: list[Optimum], given: int) -> Account:
     independent = np.arange(len(ends)) >= given
     starts = {
         "start": np.arange(1, len(ends) + 1),
-        "loglik": np.where(np.isfinite(loglik), loglik, np.nan),
+        "loglik": np.where(ends.status == Status.FAILED, np.nan, loglik),
         "nodes": nodes,
         "iterations": ends.iterations,
         "status": names[ends.status],

@@ -41,7 +41,10 @@ class SpuriousRule:
             return ""
         codes, designs = self._distinct_rows
         means = typical_means(model, values, designs)
-        if means.max() > limit and (mean := means[codes, posterior().argmax(axis=1)[sample.person]].max()) > limit:
+        if (
+            means.max() > limit
+            and (mean := means[codes, posterior().argmax(axis=1)[sample.person]].max()) > limit
+        ):
             return f"a class's mean reaches {mean:.2g}, over ten times the largest count"
         return ""
 

@@ -95,7 +95,9 @@ class Starts:
 
     def inflation_at_edges(self, params: np.ndarray) -> np.ndarray:
         """With structural zeros only at one end of a predictor, where weak inflation can have a peak."""
-        edges = [sign * column for column in self._inflation_design.T if np.ptp(column) > 1e-6 for sign in (1, -1)]
+        edges = [
+            sign * column for column in self._inflation_design.T if np.ptp(column) > 1e-6 for sign in (1, -1)
+        ]
         logits = [_EDGE_SLOPE * (edge - edge.max()) - 1.5 for edge in edges[:_MOST_EDGES]]
         return np.reshape([self._with_logits(params, own) for own in logits], (-1, *params.shape))
 
@@ -163,7 +165,9 @@ class Starts:
         Other starts seldom find such a peak, since a narrow class grows until it holds many.
         """
         own, precision = self._persons
-        directions = rng.normal(size=(len(params), own.shape[1])) * rng.exponential(size=(len(params), own.shape[1]))
+        directions = rng.normal(size=(len(params), own.shape[1])) * rng.exponential(
+            size=(len(params), own.shape[1])
+        )
         errors = np.sqrt(np.einsum("da,iab,db->di", directions, np.linalg.inv(precision), directions))
         farthest = np.argsort(-np.abs(directions @ (own - np.median(own, axis=0)).T) / errors, axis=1)
         ranks = np.minimum(rng.geometric(0.4, len(params)), len(own)) - 1

@@ -54,11 +54,15 @@ def bootstrap_test(
         smaller = _refit(null, samples, starts, [Task((seed, number), [null.params]) for number in numbers])
         samples = [replace(larger_design, y=sample.y, distal=sample.distal) for sample in samples]
         tasks = [
-            Task((seed, number), fewer=one and one.params) if more_classes else Task((seed, number), [larger.params])
+            Task((seed, number), fewer=one and one.params)
+            if more_classes
+            else Task((seed, number), [larger.params])
             for number, one in zip(numbers, smaller, strict=True)
         ]
         pairs = zip(smaller, _refit(larger, samples, starts, tasks, done), strict=True)
-        return np.array([2 * (b.summit.point.loglik - a.summit.point.loglik) if a and b else np.nan for a, b in pairs])
+        return np.array(
+            [2 * (b.summit.point.loglik - a.summit.point.loglik) if a and b else np.nan for a, b in pairs]
+        )
 
     observed, *drawn = np.maximum(in_groups(draws + 1, len(design.y), work), 0)
     usable = np.array(drawn)[~np.isnan(drawn)]
@@ -83,5 +87,7 @@ def _refit(
     """With the fit's own nodes and programs. None where a refit did not converge."""
     objective = solution.objective
     plan = Plan(solution.summit.point.nodes, starts if len(solution.params) > 1 else None)
-    found = Estimator(objective.layout, samples, plan, objective.device, objective.room).solve_all(tasks, done)
+    found = Estimator(objective.layout, samples, plan, objective.device, objective.room).solve_all(
+        tasks, done
+    )
     return [one if one and one.summit.converged else None for one in found]

@@ -38,7 +38,9 @@ def _of_search(solution: Solution) -> Iterator[str]:
     reasons, logliks = spurious_reasons(optima), optima["loglik"].to_numpy()
     if solution.is_spurious:
         remedy = "Use fewer classes" if len(solution.params) > 1 else "Use a simpler model"
-        remedy += ', or common="dispersion"' if "residual SD" in reasons[chosen - 1] else ", or a lower polynomial"
+        remedy += (
+            ', or common="dispersion"' if "residual SD" in reasons[chosen - 1] else ", or a lower polynomial"
+        )
         only = ", and so is every other that was found" * (len(reasons) > 1 and all(reasons))
         yield f"This solution is spurious{only}: {reasons[chosen - 1]}. Do not use its estimates. {remedy}."
     if not solution.summit.converged:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import ndtri
 
+from jaxcount.estimation.accuracy import add_nodes
 from jaxcount.estimation.newton import climb
 from jaxcount.estimation.objective import Curvature, Objective, Point
 from jaxcount.estimation.rules import Nodes
@@ -99,7 +100,14 @@ def _end(
         loglik = point.loglik + pulled.stiffness * (value - pulled.target) ** 2 / 2
         root = np.sqrt(2 * max(summit.point.loglik - loglik, 0))
         if abs(root - critical) < _ACCURACY:
-            return value
+            # A wider effect may need more nodes than the estimate did.
+            enough = (
+                add_nodes(objective, objective.at(point.free, nodes))[0].nodes if solution.check else nodes
+            )
+            if enough == nodes:
+                return value
+            nodes, inside, outside = enough, (0.0, 0.0, estimate), None
+            continue
         if root > critical:
             outside = (distance, root, value)
         elif distance >= room or (np.isinf(room) and distance > _FARTHEST * unit):

@@ -144,10 +144,8 @@ class RowEffect(_Wrapper):
         determinant = special.log(1 - variance * curvature)
         return value - (variance * slope * slope + (1.0 - laplace) * determinant) / 2
 
-    def _integrate(self, data: tuple[Array, Rule | None], eta: Array, sd: Array) -> Array:
+    def _integrate(self, data: tuple[Array, Rule], eta: Array, sd: Array) -> Array:
         y, rule = data
-        if rule is None:
-            return self.guide(y, (eta,), sd, False)
         _, slope, curvature = _expand(self.inner, y, _row_mode(self.inner, y, eta, sd * sd))
         scale = lax.rsqrt(1 - sd * sd * curvature)
         inputs = (eta, sd, sd * slope, scale)

@@ -87,10 +87,14 @@ def evaluate_carried(
     """With each person's scores in each class, on nodes that are carried in place of a search for modes."""
 
     def of_block(block: Block, rule: Any, working: Working) -> tuple[ByClass, Array, Working]:
-        probes = np.broadcast_to(np.eye(params.shape[1])[block.parameters, None], (len(block.parameters), *params.shape))
+        probes = np.broadcast_to(
+            np.eye(params.shape[1])[block.parameters, None], (len(block.parameters), *params.shape)
+        )
         if not block.seeks_modes:
             none = jnp.zeros((block.dimension, len(params), len(panel.weight)))
-            loglik, along = jax.linearize(lambda at: block.integrate(at, rule, rules.row, none, False).loglik, params)
+            loglik, along = jax.linearize(
+                lambda at: block.integrate(at, rule, rules.row, none, False).loglik, params
+            )
             return loglik, jax.vmap(along, out_axes=1)(probes), ()
         # Backwards through the integral once, then forwards through the predictors for each parameter.
         prepared, along = jax.linearize(block.prepare, params)
@@ -98,12 +102,18 @@ def evaluate_carried(
             lambda at: block.integrate_carried(*at, rule, rules.row, working), prepared, has_aux=True
         )
         (slopes,) = pull_back(jnp.ones_like(loglik))
-        return loglik, jax.vmap(lambda probe: change_along(slopes, along(probe), 2), out_axes=1)(probes), working
+        return (
+            loglik,
+            jax.vmap(lambda probe: change_along(slopes, along(probe), 2), out_axes=1)(probes),
+            working,
+        )
 
     logliks, by_block, working = zip(*map(of_block, panel.blocks, rules.blocks, working), strict=True)
     scores = jnp.concatenate(by_block, axis=1)
     loglik, prior, posterior = _mix(params, sum(logliks), panel)
-    gradient = _with_membership(jnp.einsum("kps,ks->kp", scores, posterior * panel.weight), prior, posterior, panel)
+    gradient = _with_membership(
+        jnp.einsum("kps,ks->kp", scores, posterior * panel.weight), prior, posterior, panel
+    )
     return Evaluation(loglik, prior, posterior, gradient, (), scores=scores), working
 
 

@@ -51,10 +51,14 @@ def make_panels(layout: Layout, samples: Sequence[Sample], packing: Packing) -> 
 
     sizes = [one.size for one in samples]
     lengths = np.max([term.lengths for block in reduced for term in block], axis=0)
-    buckets = make_buckets(lengths, sizes, packing.chunk_cells, packing.least_chunks, packing.bits, packing.fold)
+    buckets = make_buckets(
+        lengths, sizes, packing.chunk_cells, packing.least_chunks, packing.bits, packing.fold
+    )
     if packing.fold:
         # Chunks then have alike shares of the persons with high and low outcomes.
-        means = np.bincount(sample.person, sample.y, sample.size) / np.maximum(np.bincount(sample.person, None, sample.size), 1)
+        means = np.bincount(sample.person, sample.y, sample.size) / np.maximum(
+            np.bincount(sample.person, None, sample.size), 1
+        )
         buckets = [bucket.dealt(means) for bucket in buckets]
     spare = (np.arange(max(packing.room, model.classes)) >= model.classes) * _LOG_ZERO
     has_covariates = "membership" in sample.designs

@@ -110,7 +110,9 @@ class Block(eqx.Module):
         centre = matrices.solve(scale, reduce(jnp.add, slopes))
         loglik = outside + self._around(centre, scale, prepared, rule, row_rule).loglik
         held = lax.stop_gradient((prepared, centre))
-        moved = (term.next_working(own, held[1], old) for (term, _, old), own in zip(each, held[0], strict=True))
+        moved = (
+            term.next_working(own, held[1], old) for (term, _, old), own in zip(each, held[0], strict=True)
+        )
         return self._silenced(loglik), tuple(moved)
 
     def first_working(self, classes: int) -> Working:

@@ -117,7 +117,9 @@ class Packer:
                 reduced = self._anchored_table(rows, table, anchors)
             elif table := entries([*columns, rows.y], most):
                 reduced = self._table(rows, table)
-        reduced = reduced or self._cells(rows, [rows.person, *columns, *[rows.y] * (not rows.density.linear_in_y)])
+        reduced = reduced or self._cells(
+            rows, [rows.person, *columns, *[rows.y] * (not rows.density.linear_in_y)]
+        )
         return self._with_tally(reduced, rows, counts) if counts else reduced
 
     def _cells(self, rows: Rows, keys: Sequence[np.ndarray] = ()) -> Reduced:

@@ -90,7 +90,9 @@ class Cells(eqx.Module):
 
     def next_working(self, prepared: PyTree, u: Effects, working: Etas) -> Etas:
         moves = (eta - old for eta, old in zip(self._etas(prepared, u), working, strict=True))
-        limited = (jnp.clip(jnp.where(move == move, move, 0), -_LONGEST_MOVE, _LONGEST_MOVE) for move in moves)
+        limited = (
+            jnp.clip(jnp.where(move == move, move, 0), -_LONGEST_MOVE, _LONGEST_MOVE) for move in moves
+        )
         return tuple(map(jnp.add, working, limited))
 
     def guess_mode(self, prepared: PyTree, earlier: Effects) -> Effects:

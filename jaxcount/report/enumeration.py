@@ -129,8 +129,14 @@ def _name(table: pd.DataFrame, row: int) -> str:
 def _verdicts(table: pd.DataFrame) -> Iterator[Paragraph]:
     for row in best_rows(table):
         outcomes, bic, flags = table.loc[row, ["outcomes", "bic", "flags"]]
-        sound = " apart from spurious fits" if "spurious" not in flags and table["flags"].str.contains("spurious").any() else ""
-        text = f"Of the models of {outcomes} asked for, {_name(table, row)} has the lowest BIC{sound}, {bic:.1f}"
+        sound = (
+            " apart from spurious fits"
+            if "spurious" not in flags and table["flags"].str.contains("spurious").any()
+            else ""
+        )
+        text = (
+            f"Of the models of {outcomes} asked for, {_name(table, row)} has the lowest BIC{sound}, {bic:.1f}"
+        )
         yield Paragraph(f"{text} ({flags})." if flags else f"{text}.")
 
 

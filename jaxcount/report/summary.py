@@ -123,7 +123,11 @@ def starts_of(record: Record) -> str:
 def solution_of(record: Record) -> str:
     if record.optimum_number > 1:
         return f"this solution, optimum {record.optimum_number}"
-    return "the best solution that is not spurious" if passed_over(record.optima) and not record.spurious else "the best solution"
+    return (
+        "the best solution that is not spurious"
+        if passed_over(record.optima) and not record.spurious
+        else "the best solution"
+    )
 
 
 def searched(record: Record) -> bool:
@@ -189,7 +193,11 @@ def _estimation(record: Record) -> Iterator[Block]:
 
 
 def _optima(record: Record) -> Table:
-    shown = {*range(len(record.optima))[:_MOST_OPTIMA], *passed_over(record.optima)[:1], record.optimum_number - 1}
+    shown = {
+        *range(len(record.optima))[:_MOST_OPTIMA],
+        *passed_over(record.optima)[:1],
+        record.optimum_number - 1,
+    }
     optima = record.optima.iloc[sorted(shown)]
     columns = [
         labels("Optimum", optima["optimum"]),

@@ -91,7 +91,9 @@ def are_classes_real(
     )
     series = {found.table["model"].iloc[0]: examples}
     study = _study(rival, series, [None], settings, draws, solution.objective.device, progress)
-    bics = summaries.without_spurious(study.replications).pivot(index="replication", columns="classes", values="bic")
+    bics = summaries.without_spurious(study.replications).pivot(
+        index="replication", columns="classes", values="bic"
+    )
     gains = (bics[1] - bics.min(axis=1)).rename_axis("draw")
     chosen = summaries.choices(study.replications, settings)["bic"].to_numpy()
     table = pd.DataFrame({"classes": np.where(gains.isna(), 0, chosen), "bic_gain": gains})

@@ -58,7 +58,11 @@ def plot_starts(starts: pd.DataFrame, optima: pd.DataFrame) -> Figure:
     gaps, ranks = (best - ended["loglik"]).to_numpy(), np.arange(1, len(ended) + 1)
     converged = (ended["status"] == "converged").to_numpy()
     at_best = converged & (ended["optimum"] == 1).to_numpy(bool, na_value=False)
-    spurious = converged & ~at_best & ended["optimum"].isin(1 + np.flatnonzero(spurious_reasons(optima))).to_numpy(bool)
+    spurious = (
+        converged
+        & ~at_best
+        & ended["optimum"].isin(1 + np.flatnonzero(spurious_reasons(optima))).to_numpy(bool)
+    )
     kinds = {
         "Best solution": (at_best, style(0)),
         "Other solutions": (converged & ~at_best & ~spurious, style(1)),
