@@ -51,6 +51,7 @@ def test_choices_by_hand():
         condition=1,
         model="m",
         outcomes="y",
+        flags="",
         blrt_p=np.ravel(p_values),
         **dict.fromkeys(("loglik", *CRITERIA), np.ravel(scores)),
     )

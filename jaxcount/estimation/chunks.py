@@ -26,7 +26,7 @@ _CHUNK_FACTORS = {0: 4, 1: 3, 2: 1.5}
 _ROWS_WORTH_SPLITTING, _ROW_NODES_WORTH_THREADS = 2000, 8000
 _FEW_ROWS, _COLUMN_MULTIPLE = 10_000, 4
 # In rows x parameters x nodes.
-_SMALL_GRADIENT, _SMALL_HESSIAN, _LARGE_HESSIAN = 1e6, 3e6, 1e8
+_TINY_HESSIAN, _SMALL_GRADIENT, _SMALL_HESSIAN, _LARGE_HESSIAN = 2e5, 1e6, 3e6, 1e8
 
 
 def chunk_cells(device: Device, classes: int = 1) -> int:
@@ -41,6 +41,10 @@ def second_order(panel: Panel, params: Array, rules: Rules, modes: Modes) -> Eva
     return evaluate_twice(params, panel, rules, modes)._replace(
         loglik=None, gradient=None, modes=(), spreads=None
     )
+
+
+def both_orders(panel: Panel, params: Array, rules: Rules, start: Modes) -> Evaluation:
+    return evaluate_twice(params, panel, rules, start, search=True)
 
 
 @dataclass
@@ -137,8 +141,8 @@ def make_chunks(
     cells = int(chunk_cells(device, room) * factor)
     least = min(workers, 2) if integrals and rows >= _ROWS_WORTH_SPLITTING else 1
     packing = Packing(cells, least, bits=3, reduce=reduce, tables=not brief, squares=squares, room=room)
-    packed, efforts = make_panels(wide, samples, packing), _efforts(layout, rows, room)
-    programs: dict[int, tuple[Program, Program]] = {}
+    packed, wanted = make_panels(wide, samples, packing), _functions(layout, rows, room)
+    programs: dict[int, list[Program]] = {}
 
     def of_dataset(index: int, first_person: int) -> Iterator[Chunk]:
         for number, (panel, bucket) in enumerate(zip(packed.of_dataset(index), packed.buckets, strict=True)):
@@ -146,13 +150,10 @@ def make_chunks(
             modes: Any = tuple(np.zeros((block.dimension, room, subjects)) for block in panel.blocks)
             if number not in programs:
                 example = (data[0], origin, make_rules(model, uniform_nodes(model, 1)), modes)
-                programs[number] = (
-                    Program(first_order, *example, effort=efforts[0]),
-                    Program(second_order, *example, effort=efforts[1]),
-                )
+                programs[number] = [Program(function, *example, effort=effort) for function, effort in wanted]
             persons = np.maximum(bucket.persons[index] - first_person, -1)
             for piece in zip(data, persons, panel.weight, strict=True):
-                yield Chunk(*piece, *programs[number], modes)
+                yield Chunk(*piece, programs[number][0], programs[number][-1], modes)
 
     firsts = np.cumsum([0, *(sample.size for sample in samples)])
     return [
@@ -168,13 +169,16 @@ def make_chunks(
     ]
 
 
-def _efforts(layout: Layout, rows: int, room: int) -> tuple[Effort, Effort]:
+def _functions(layout: Layout, rows: int, room: int) -> list[tuple[Callable, Effort]]:
     """For the first and the second order, of which a fit needs only a few."""
     *persons, row = dimensions(layout.model)
     work = rows * (room * len(layout.from_raw) - 1) * 7 ** (max(persons) + row)
     # The loop over a row's nodes gains most from optimising.
     if work > _LARGE_HESSIAN or (row and not single_use.is_set()):
-        return "most", "most"
-    if single_use.is_set() and work < _SMALL_HESSIAN:
-        return "least" if work < _SMALL_GRADIENT else "usual", "least"
-    return "usual", "usual"
+        return [(first_order, "most"), (second_order, "most")]
+    # After a search, a mixture needs fewer evaluations than one class does.
+    if not single_use.is_set() or work > _SMALL_HESSIAN * min(room, 3):
+        return [(first_order, "usual"), (second_order, "usual")]
+    if room > 1 and work < _TINY_HESSIAN:
+        return [(both_orders, "least")]
+    return [(first_order, "least" if work < _SMALL_GRADIENT else "usual"), (second_order, "least")]

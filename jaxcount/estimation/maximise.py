@@ -16,7 +16,7 @@ from jaxcount.estimation.objective import make_objectives
 from jaxcount.estimation.programs import Device
 from jaxcount.estimation.ranking import Optimum, Ranking
 from jaxcount.estimation.rules import Nodes, dimensions, search_ladder, uniform_nodes
-from jaxcount.estimation.schedule import Schedule
+from jaxcount.estimation.schedule import GROWTH, Schedule
 from jaxcount.estimation.search import Search, make_searches
 from jaxcount.estimation.solution import Solution, make_solution
 from jaxcount.estimation.spurious import SpuriousRule
@@ -167,7 +167,7 @@ class _Multistart:
             is_final = plan.starts or plan.finalists or not 0 < self.total < MOST_STARTS
             if is_final or _replicated(optima, np.concatenate([np.full(len(given), -1), *paths])):
                 return ends, optima
-            done, self.total, growth = self.total, 2 * self.total, 4 * growth
+            done, self.total, growth = self.total, 2 * self.total, GROWTH * growth
 
     def _climb(self, first: int, count: int, growth: int) -> tuple[Endpoints, np.ndarray]:
         starts = self.starts.draw(self.seed or 0, first, count)

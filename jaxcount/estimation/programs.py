@@ -22,7 +22,7 @@ from jaxcount.estimation.threads import threads
 from jaxcount.forks import refuse_fork
 
 Device = Any
-Effort = Literal["most", "search", "usual", "least"]
+Effort = Literal["most", "search", "small search", "usual", "least"]
 
 # jaxlib 0.10 drops optimisation barriers before it fuses, and cannot hoist a small loop that holds one.
 _KEEP_BARRIERS = ",cse_barrier_expander,small-while-loop-hoisting" * jaxlib.__version__.startswith("0.10.")
@@ -38,6 +38,7 @@ _EFFORTS: dict[Effort, dict[str, Any]] = {
     "most": {},
     "search": {"xla_backend_optimization_level": 1, "xla_llvm_disable_expensive_passes": True},
     "usual": {"xla_cpu_use_fusion_emitters": False},
+    "small search": {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": 1},
     "least": {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": 0},
 }
 _PROGRAMS_KEPT = 256

@@ -11,12 +11,14 @@ import numpy as np
 from jaxcount.estimation.em import Status
 from jaxcount.estimation.endpoints import SAME_LOGLIK, Endpoints, group_endpoints, join_endpoints
 from jaxcount.estimation.rules import Nodes
-from jaxcount.estimation.search import TOLERANCE, Job, Search
+from jaxcount.estimation.search import EVERYONE, TOLERANCE, Fold, Job, Search
 
 # Enough for starts to be seen to have met, where a later stage follows.
 _ROUGH_TOLERANCE = 1e-3
-# Starts take turns at folds of these sizes, in least folds. The first of each sixteen sees all persons.
-_FOLD_SIZES = (np.inf, 1, 1, 1, 1, 1, 1, 1, 4, 1, 1, 1, 1, 1, 1, 1)
+# A fold's optima go on to a fold so many times as large, and at last to all persons.
+GROWTH = 3
+# Starts take turns at folds of these sizes, in least folds, so that a rare class is not lost to them all.
+_FOLD_SIZES = (np.inf, *[1] * 7, GROWTH, *[1] * 7, GROWTH**2, *[1] * 7, GROWTH, *[1] * 7)
 # How many optima go on beyond the second rule.
 _MOST_SHARPENED = 20
 # In log-likelihood. A rule is too small if the next one's peak is so much higher than the point it chose.
@@ -40,25 +42,34 @@ class Schedule:
 
         Also, for each start, the number of the one whose path over all persons it shares.
         """
-        numbers = np.arange(len(starts))
-        folds = [self._fold(turn, growth) for turn in range(len(_FOLD_SIZES))]
-        distinct = list(dict.fromkeys(folds))
-        fold_of = np.array(list(map(distinct.index, folds)))[(first + numbers) % len(_FOLD_SIZES)]
-        members = [np.flatnonzero(fold_of == index) for index in range(len(distinct))]
-        jobs = [self._job(starts[own], fold) for own, fold in zip(members, distinct, strict=True)]
-        ends = join_endpoints(*self.search.run(*jobs, on_finish=on_finish))[
-            np.argsort(np.concatenate(members))
-        ]
-        # A class may collapse on a fold for want of persons. Such a start begins again, on all of them.
-        collapsed = np.flatnonzero(~ends.usable & (fold_of > 0))
-        ends.params[collapsed] = starts[collapsed]
-        groups = [group for own in members[1:] for group in self.group(ends, own)] + list(collapsed[:, None])
-        if groups:
-            leaders = ends.params[[group[0] for group in groups]]
-            ends.continue_as(groups, *self.search.run(self._job(leaders)._replace(near=True)))
-        for group in groups:
-            numbers[group] = group[0]
-        return ends, first + numbers
+        turns = [self._fold(turn // 2, growth * size * self.search.fold_share) for turn, size in enumerate(_FOLD_SIZES)]
+        waiting: dict[Fold, list[np.ndarray]] = {}
+        for fold in dict.fromkeys(turns):
+            is_turn = np.array([own == fold for own in turns])
+            waiting[fold] = [np.flatnonzero(is_turn[(first + np.arange(len(starts))) % len(turns)])]
+        jobs = [self._job(starts[own], fold) for fold, (own,) in waiting.items()]
+        order = np.argsort(np.concatenate([own for (own,) in waiting.values()]))
+        ends = join_endpoints(*self.search.run(*jobs, on_finish=on_finish))[order]
+        paths = first + np.arange(len(starts))
+        waiting.pop(EVERYONE, None)
+        # The starts that have ended on each fold move up together, from the smallest folds first.
+        while waiting:
+            least, moves = min(share for _, share in waiting), []
+            for number, share in [fold for fold in waiting if fold[1] == least]:
+                own = np.concatenate(waiting.pop((number, share)))
+                # A class may collapse on a fold for want of persons. Such a start begins again.
+                collapsed = own[~ends.usable[own]]
+                ends.params[collapsed] = starts[collapsed]
+                larger = self._fold(number // GROWTH, GROWTH * share)
+                moves.append((larger, [*self.group(ends, own), *collapsed[:, None]]))
+            jobs = [self._job(ends.params[_leaders(groups)], fold)._replace(near=True) for fold, groups in moves]
+            for (fold, groups), later in zip(moves, self.search.run(*jobs), strict=True):
+                ends.continue_as(groups, later)
+                for group in groups:
+                    paths[group] = first + group[0]
+                if groups and fold != EVERYONE:
+                    waiting.setdefault(fold, []).extend(groups)
+        return ends, paths
 
     def climb_finalists(
         self, starts: np.ndarray, iterations: int, on_finish: Callable[[int], None]
@@ -75,7 +86,7 @@ class Schedule:
 
     def choose_rule(self, starts: np.ndarray) -> None:
         """Drops the rules under which these `starts`, on a fold, end too far from the next rule's peaks."""
-        fold = self._fold(1, 2)
+        fold = self._fold(0, 2 * self.search.fold_share)
         while len(self.ladder) > 2:
             (ends,) = self.search.run(self._job(starts, fold))
             if self._compare(ends, starts[:0], fold)[1]:
@@ -88,40 +99,49 @@ class Schedule:
 
         None if that showed the first rule to be too small. It is then dropped, and the starts must climb again.
         """
-        checked, is_adequate = self._compare(ends, given, (0, 1.0))
+        checked, is_adequate = self._compare(ends, given, EVERYONE)
         if is_adequate or len(self.ladder) <= 2:
             return checked
         del self.ladder[0]
         return None
 
-    def _compare(self, ends: Endpoints, given: np.ndarray, fold: tuple[int, float]) -> tuple[Endpoints, bool]:
-        every = np.arange(len(ends))
-        groups = self._leading(ends, every, 2 + 2 * self.error) if len(self.ladder) > 1 else []
-        ends, before = ends[every], ends[np.array([group[0] for group in groups], int)]
-        job = Job(before.params, self.ladder[:2][-1], fold, self._tolerance, near=True)
+    def _compare(self, rough: Endpoints, given: np.ndarray, fold: Fold) -> tuple[Endpoints, bool]:
+        job = Job(given, self.ladder[:2][-1], fold, self._tolerance, near=True)
         # The first rule has no chance to mislead a given start.
-        own, peaks, there = self.search.run(job._replace(starts=given), job, job._replace(max_iterations=1))
-        ends.continue_as(groups, peaks)
-        if not (kept := there.usable & peaks.usable).any():
+        (own,) = self.search.run(job)
+        ends, drifts = rough[np.arange(len(rough))], np.full(len(rough), np.nan)
+        waiting = self.group(rough, np.arange(len(rough))) if len(self.ladder) > 1 else []
+        best, margin, checked = self._best(rough, waiting), 2 + 2 * self.error, []
+        # The leader may fall under the second rule, or turn spurious, and bring others within reach.
+        while groups := [group for group in waiting if rough.loglik[group[0]] >= best - margin]:
+            job = job._replace(starts=rough.params[_leaders(groups)])
+            peaks, there = self.search.run(job, job._replace(max_iterations=1))
+            ends.continue_as(groups, peaks)
+            for index in np.flatnonzero(peaks.usable & there.usable):
+                drifts[groups[index]] = peaks.loglik[index] - there.loglik[index]
+            waiting, checked = waiting[len(groups) :], checked + groups
+            best = self._best(ends, self.group(ends, np.concatenate(checked)))
+        if not (kept := ~np.isnan(drifts)).any():
             return join_endpoints(own, ends), True
-        self.error = float(np.abs(peaks.loglik[kept] - before.loglik[kept]).max())
-        drifts, heights = peaks.loglik[kept] - there.loglik[kept], peaks.loglik[kept]
+        self.error = float(np.abs(ends.loglik[kept] - rough.loglik[kept]).max())
         # Not the largest drift: under any rule, a start now and then stalls near a saddle and later moves on.
-        typical = np.median(np.repeat(drifts, np.array(list(map(len, groups)))[kept]))
-        at_best = drifts[heights > heights.max() - _CLOSE].min()
+        typical, at_best = np.median(drifts[kept]), drifts[kept & (ends.loglik >= best - _CLOSE)]
         # The same small shift of a peak costs more with more persons, and misleads no more.
         allowed = _MOST_DRIFT * max(fold[1] / self.search.fold_share / 4, 1)
-        return join_endpoints(own, ends), max(typical, at_best / 2) <= allowed
+        return join_endpoints(own, ends), typical <= allowed and at_best.min(initial=np.inf) <= 2 * allowed
 
     def sharpen(self, ends: Endpoints) -> float:
         """Takes the optima that may be the best up the ladder. Returns how far their values may yet be off."""
         error = self.error if len(self.ladder) > 1 else 0.0
         among = np.flatnonzero(ends.nodes == max(self.ladder[:2][-1]))
         for nodes in self.ladder[2:]:
-            groups = self._leading(ends, among, _CLOSE + error)[:_MOST_SHARPENED]
+            groups = self.group(ends, among)
+            least = self._best(ends, groups) - _CLOSE - error
+            near = [group for group in groups if ends.loglik[group[0]] >= least]
+            groups = [group for group in near if not self.is_spurious(ends.params[group[0]])][:_MOST_SHARPENED]
             if len(groups) < 2 or error < _CLOSE:
                 break
-            leaders = [group[0] for group in groups]
+            leaders = _leaders(groups)
             (peaks,) = self.search.run(Job(ends.params[leaders], nodes, tolerance=self._tolerance, near=True))
             error = float(np.abs(peaks.loglik - ends.loglik[leaders])[peaks.usable].max(initial=0))
             ends.continue_as(groups, peaks)
@@ -131,24 +151,24 @@ class Schedule:
     def group(self, ends: Endpoints, among: np.ndarray) -> list[np.ndarray]:
         return group_endpoints(ends, among, 2 * self.search.rounding)
 
-    def _leading(self, ends: Endpoints, among: np.ndarray, margin: float) -> list[np.ndarray]:
-        """The groups within `margin` of the best that is not spurious, and then those above it."""
-        groups = self.group(ends, among)
-        best = next((n for n, group in enumerate(groups) if not self.is_spurious(ends.params[group[0]])), 0)
-        near = [
-            group for group in groups[best:] if ends.loglik[group[0]] >= ends.loglik[groups[best][0]] - margin
-        ]
-        return near + groups[:best]
+    def _best(self, ends: Endpoints, groups: list[np.ndarray]) -> float:
+        """The highest log-likelihood that is not spurious."""
+        sound = (start for start in _leaders(groups) if not self.is_spurious(ends.params[start]))
+        return next((ends.loglik[start] for start in sound), -np.inf)
 
-    def _job(self, starts: np.ndarray, fold: tuple[int, float] = (0, 1.0)) -> Job:
-        return Job(starts, self.ladder[0], fold, self._tolerance if fold[1] == 1 else _ROUGH_TOLERANCE)
+    def _job(self, starts: np.ndarray, fold: Fold = EVERYONE) -> Job:
+        return Job(starts, self.ladder[0], fold, self._tolerance if fold == EVERYONE else _ROUGH_TOLERANCE)
 
     @property
     def _tolerance(self) -> float:
         return TOLERANCE if len(self.ladder) == 1 else _ROUGH_TOLERANCE
 
-    def _fold(self, turn: int, growth: int) -> tuple[int, float]:
-        """Its number, and its share of the persons. Beyond a half, it might as well have all."""
+    def _fold(self, number: int, share: float) -> Fold:
+        """In whole chunks. Beyond a half of the persons, it might as well have all."""
         chunks = int(self.search.chunks.max())
-        count = max(round(min(growth * _FOLD_SIZES[turn] * self.search.fold_share, 1) * chunks), 1)
-        return (turn // 2 % (chunks // count), count / chunks) if 2 * count <= chunks else (0, 1.0)
+        count = max(round(min(share, 1) * chunks), 1)
+        return (number % (chunks // count), count / chunks) if 2 * count <= chunks else EVERYONE
+
+
+def _leaders(groups: list[np.ndarray]) -> np.ndarray:
+    return np.array([group[0] for group in groups], int)

@@ -13,7 +13,7 @@ from jaxcount.estimation.em import Space, Stopping
 from jaxcount.estimation.endpoints import Endpoints
 from jaxcount.estimation.expectation import View
 from jaxcount.estimation.lanes import Controls, Problem, converge, unpack_ends
-from jaxcount.estimation.programs import Device, Program, Resident, in_precision
+from jaxcount.estimation.programs import Device, Effort, Program, Resident, in_precision
 from jaxcount.estimation.rules import Nodes, dimensions, make_rules, search_ladder
 from jaxcount.estimation.threads import in_parallel, worker_count
 from jaxcount.likelihood.mixture import Panel
@@ -38,8 +38,13 @@ _WORKING_VALUES = {"cpu": 60_000}
 _GPU_WORKING_VALUES = 1 << 25
 # Without random effects, rows usually reduce to a table.
 _ROWS_FOR_A_DENSITY = 5
+_FEW_PERSON_CLASSES = 2500
 # Starts in one call, for each lane.
 _TURNS = 32
+
+# Its number, and its share of the persons.
+Fold = tuple[int, float]
+EVERYONE: Fold = (0, 1.0)
 
 
 class Job(NamedTuple):
@@ -47,8 +52,7 @@ class Job(NamedTuple):
 
     starts: np.ndarray
     nodes: Nodes
-    # The number of a fold, and its share of the persons.
-    fold: tuple[int, float] = (0, 1.0)
+    fold: Fold = EVERYONE
     tolerance: float = TOLERANCE
     # With one, the starts are only evaluated.
     max_iterations: int = MAX_ITERATIONS
@@ -144,10 +148,13 @@ def make_searches(
     )
     carries_nodes = any(block.carries_nodes for block in packed.panels[0].blocks)
     chunks = np.array([panel.weight.shape[1] for panel in packed.panels])
+    # For so little work, quicker compiling pays.
+    is_small = not model.effects and samples[0].size * room < _FEW_PERSON_CLASSES
+    effort: Effort = "small search" if is_small else "search"
     searches = []
     for index, (constants, weights) in enumerate(weighted):
         problem = in_precision(Problem(packed.of_dataset(index), space), dtype)
-        workers, rounding = max(worker_count(device), len(devices)), float(magnitude * np.finfo(dtype).eps)
+        workers, rounding = max(worker_count(device) // len(samples), len(devices)), float(magnitude * np.finfo(dtype).eps)
         search = Search(
             layout,
             [],
@@ -161,7 +168,7 @@ def make_searches(
         )
         example = (queue, np.int32(0), search.controls(Job(queue[0], search_ladder(model, None)[0])))
         for data in (Resident(problem, own) for own in devices):
-            search.programs.append((Program(converge, data, *example, effort="search"), data))
+            search.programs.append((Program(converge, data, *example, effort=effort), data))
         searches.append(search)
     return searches
 
@@ -202,9 +209,9 @@ def _lane_count(panels: tuple[Panel, ...], room: int, layout: Layout, device: De
             return term.subjects * (1 + 11 * any(dimensions(layout.model))) + (
                 0 if term.tabulated else term.exposure[0, 0].size
             )
-        return (2 + 3 * any(dimensions(layout.model))) * jax.tree.leaves(term)[0][0, 0].size
+        return 6 * jax.tree.leaves(term)[0][0, 0].size
 
     widest = max(sum(values(term) for block in panel.blocks for term in block.terms) for panel in panels)
     budget = _WORKING_VALUES.get(device.platform, _GPU_WORKING_VALUES)
-    fitting = budget // (widest * room + (room * len(layout.from_raw)) ** 2)
+    fitting = budget // (widest * room + 3 * (room * len(layout.from_raw)) ** 2)
     return 1 << int(np.log2(np.clip(fitting, 1, 16 if device.platform == "cpu" else 4096)))

@@ -69,9 +69,12 @@ def evaluate(params: Params, panel: Panel, rules: Rules, start: Modes | None = N
     return _weighted_gradient(params, panel, rules, start or panel.zero_modes(len(params)), search=True)[1]
 
 
-def evaluate_twice(params: Params, panel: Panel, rules: Rules, modes: Modes) -> Evaluation:
-    """Also each class's exact posterior-weighted Hessian, and the persons' scores, given the `modes`."""
-    gradient = partial(_weighted_gradient, panel=panel, rules=rules, start=modes, search=False)
+def evaluate_twice(params: Params, panel: Panel, rules: Rules, modes: Modes, search: bool = False) -> Evaluation:
+    """Also each class's exact posterior-weighted Hessian, and the persons' scores.
+
+    Without a `search`, the `modes` must be exact.
+    """
+    gradient = partial(_weighted_gradient, panel=panel, rules=rules, start=modes, search=search)
 
     def along(probe: Any) -> tuple:
         return jax.jvp(gradient, (params,), (jnp.broadcast_to(probe, params.shape),), has_aux=True)[1:]
