@@ -22,7 +22,7 @@ ROOT = Path(__file__).resolve().parents[1]
 MOST_REPEATS = 5
 REPEAT_SECONDS = 10
 
-_IMPORTED = ("jaxcount", "jax", "jaxlib", "equinox", "optax", "numpy", "scipy", "pandas", "formulaic")
+_IMPORTED = ("jaxcount", "jax", "jaxlib", "equinox", "numpy", "scipy", "pandas", "formulaic")
 _IMPORTED_ON_USE = ("narwhals", "typer", "rich", "pydantic", "matplotlib", "jinja2", "glmm")
 
 

@@ -130,7 +130,7 @@ class _Step(NamedTuple):
     prepared: Prepared
     options: Options
     room: int
-    # Whether the model before is its case of one class less. It then starts from, and is tested against, that.
+    # Whether the model before is its case of one class less, to start from and to be tested against.
     follows: bool
 
 

@@ -31,9 +31,11 @@ class Fit(Reporting, Figures, Diagnostics, Predictions, Intervals, Stepwise, Sto
         prepared, solution, plan = self._with_data()
         if check_whole("number", number, 1, len(self.optima)) == self.optimum_number:
             return self
+        # By default the reference is the largest class, which may have another number there.
+        reference = None if self.reference_class == self.class_shares.idxmax() else self.reference_class
         with one_blas_thread():
             solution = move_to_optimum(solution, plan, number)
-            return make_fit(prepared, solution, plan, self.se, self.bic_n, self.reference_class)
+            return make_fit(prepared, solution, plan, self.se, self.bic_n, reference)
 
 
 def make_fit(

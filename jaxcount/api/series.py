@@ -10,7 +10,7 @@ from jaxcount.api.request import MAX_CLASSES, Request
 from jaxcount.enumeration.rivals import rival_models
 from jaxcount.errors import InputError
 from jaxcount.estimation.maximise import FIRST_STARTS, Plan
-from jaxcount.estimation.search import class_work
+from jaxcount.estimation.search import sharing_pays
 from jaxcount.inference.diagnosis.observations import likeliest_time
 from jaxcount.model.expressions import columns_of
 from jaxcount.model.spec import Model
@@ -19,8 +19,6 @@ from jaxcount.options import check_whole
 # By label, the arguments that differ from those of a base model.
 Variants = Mapping[str, Mapping[str, Any]]
 
-# In starts times the `class_work` of one: about what compiling a model's programs takes.
-_WORK_OF_COMPILING = 3e7
 _WEIGHTS = ("frequency_weights", "sampling_weights")
 _MODEL_ARGUMENTS = {field.name for field in fields(Request)} - {"missing", "real"}
 
@@ -108,19 +106,12 @@ def _comparable(request: Request) -> Request:
 
 
 def shared_rooms(models: Sequence[Prepared], plan: Plan) -> list[int]:
-    """For each model, how many classes its programs should hold.
-
-    A model shares those of the next larger one if idling its spare classes costs less than compiling.
-    """
+    """For each model, how many classes its programs should hold: its own, or those of the next model's."""
     rooms = [prepared.model.classes for prepared in models]
     for index in reversed(range(len(models) - 1)):
-        (model, sample), larger = (models[index].model, models[index].sample), models[index + 1].model
-        spare = rooms[index + 1] - model.classes
-        starts = plan.starts or FIRST_STARTS if model.classes > 1 else 1
-        if (
-            is_one_class_less(model, larger)
-            and model.parts.keys() == larger.parts.keys()
-            and starts * spare * class_work(model, sample) < _WORK_OF_COMPILING
-        ):
+        model, larger = models[index].model, models[index + 1].model
+        is_alike = is_one_class_less(model, larger) and model.parts.keys() == larger.parts.keys()
+        starts = (plan.starts or FIRST_STARTS) if model.classes > 1 else 1
+        if is_alike and sharing_pays(model, models[index].sample, starts, rooms[index + 1]):
             rooms[index] = rooms[index + 1]
     return rooms

@@ -54,7 +54,7 @@ def _flags(record: Record, solution: Solution, replications: int) -> Iterator[st
 
 
 def best_rows(table: pd.DataFrame) -> list[int]:
-    """For each set of outcomes, the first row's first, the requested row with the least BIC that is not spurious."""
+    """For each set of outcomes, the first row's first: the sound requested row with the least BIC."""
     asked = table[~table["rival"]]
     ranked = asked.assign(spurious=asked["flags"].str.contains("spurious")).sort_values(
         ["spurious", "bic"], kind="stable"

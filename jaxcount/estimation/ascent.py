@@ -26,6 +26,9 @@ def climb_one_class(ranking: Ranking, given: np.ndarray, starts: Starts | None) 
         rough_nodes(layout.model, ranking.nodes),
         [*given, *(starts.for_one_class() if starts else ())],
     )
+    if starts is None and ranking.nodes:
+        # These are near the peak already, and a rough rule would only lead them away.
+        nodes = ranking.nodes
     # Several starts must end close enough to be recognised as one solution.
     tolerance = TOLERANCE if nodes == ranking.nodes else 1e-3 if len(waiting) > 1 else 0.1
     points, counts = [], [objective.evaluations]

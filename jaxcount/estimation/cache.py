@@ -28,7 +28,7 @@ MAX_BYTES = 500_000_000
 _SUFFIX = ".program"
 _CHECKSUM_BYTES = 32
 # They trace a program, compile it or supply its constants.
-_LIBRARIES = ("jax", "jaxlib", "equinox", "optax", "numpy", "scipy")
+_LIBRARIES = ("jax", "jaxlib", "equinox", "numpy", "scipy")
 # Listed once, since parts of JAX that we do not use add settings when they are imported.
 _JAX_SETTINGS = sorted(jax.config.values)
 _folder: Path | None = None

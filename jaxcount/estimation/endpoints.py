@@ -53,7 +53,7 @@ def join_endpoints(*parts: Endpoints) -> Endpoints:
 
 
 def group_endpoints(ends: Endpoints, among: np.ndarray, noise: float = 0.0) -> list[np.ndarray]:
-    """Usable starts with one log-likelihood and fingerprint of posteriors, whatever their labels; best first."""
+    """Starts with one log-likelihood and fingerprint of posteriors, whatever their labels; best first."""
     order = among[ends.usable[among]]
     order = order[np.argsort(-ends.loglik[order], kind="stable")]
     depths = -ends.loglik[order]

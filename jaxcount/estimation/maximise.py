@@ -18,7 +18,7 @@ from jaxcount.estimation.ranking import Optimum, Ranking
 from jaxcount.estimation.rules import Nodes, dimensions, search_ladder, uniform_nodes
 from jaxcount.estimation.schedule import GROWTH, Schedule
 from jaxcount.estimation.search import Search, make_searches
-from jaxcount.estimation.solution import Solution, make_solution
+from jaxcount.estimation.solution import Solution, make_solution, spurious_reasons
 from jaxcount.estimation.spurious import SpuriousRule
 from jaxcount.estimation.starts import Seed, Starts
 from jaxcount.estimation.threads import in_parallel, worker_count
@@ -45,16 +45,17 @@ class NoMaximum(InputError):
 class Plan:
     """How to search. None means as many nodes, or starts, as the data need."""
 
-    nodes: int | Nodes | None = None
+    nodes: int | None = None
     starts: int | None = None
     finalists: int | None = None
     initial_iterations: int = 20
     seed: int = 0
+    # In place of `nodes`: a count for each integral.
+    rule: Nodes | None = None
 
     def nodes_for(self, model: Model) -> Nodes | None:
-        if isinstance(self.nodes, tuple):
-            return self.nodes
-        return uniform_nodes(model, self.nodes or 1) if self.nodes or not any(dimensions(model)) else None
+        is_set = self.nodes or not any(dimensions(model))
+        return self.rule or (uniform_nodes(model, self.nodes or 1) if is_set else None)
 
 
 class Task(NamedTuple):
@@ -89,7 +90,7 @@ class Estimator:
         """For the first data set, with every optimum in its account."""
         ranking, ends, optima, given = self._rank(0, task, report)
         optima[1:] = sorted(optima[1:], key=lambda one: bool(ranking.fault(one)))
-        return make_solution(ranking.objective, ends, optima, given)
+        return make_solution(ranking.objective, ends, optima, given, brief=False)
 
     def solve_all(
         self, tasks: Sequence[Task], done: Callable[[int], None] = lambda count: None
@@ -100,7 +101,7 @@ class Estimator:
         def solve(_: int, dataset: int, task: Task) -> None:
             with suppress(NoMaximum):
                 ranking, ends, optima, given = self._rank(dataset, task, lambda *_: None)
-                solutions[dataset] = make_solution(ranking.objective, ends, optima[:1], given)
+                solutions[dataset] = make_solution(ranking.objective, ends, optima, given, brief=True)
             done(1)
 
         in_parallel("solve", worker_count(self.device), solve, list(enumerate(tasks)))
@@ -113,7 +114,7 @@ class Estimator:
         objective, search = self._objectives[dataset], self._searches[dataset]
         layout, starts = objective.layout, Starts(objective.layout, objective.sample)
         ranking = Ranking(objective, self.plan.nodes_for(layout.model), SpuriousRule(objective), task.relabel)
-        splits = [] if task.fewer is None else starts.splits(task.fewer)
+        splits = () if task.fewer is None else starts.splits(task.fewer)
         given = np.reshape([*task.given, *splits], (-1, *layout.origin.shape))
         if search is None:
             report("Fitting", 1, 0)
@@ -174,25 +175,20 @@ class _Multistart:
         on_finish = partial(self.report, "Starts", self.total)
         on_finish(0)
         if self.plan.finalists:
-            return self.schedule.climb_finalists(starts, self.plan.initial_iterations, on_finish), np.arange(
-                count
-            )
+            ends = self.schedule.climb_finalists(starts, self.plan.initial_iterations, on_finish)
+            return ends, first + np.arange(count)
         return self.schedule.climb(starts, first, growth, on_finish)
 
 
 def move_to_optimum(solution: Solution, plan: Plan, number: int) -> Solution:
     """The solution at another row of the account, refined and confirmed as a winner is."""
-    objective, optimum = (
-        solution.objective,
-        Optimum(np.zeros(0, int), _params_of(solution, plan, number), np.nan, 1),
-    )
+    objective = solution.objective
+    optimum = Optimum(np.zeros(0, int), _params_of(solution, plan, number), np.nan, 1)
     ranking = Ranking(objective, plan.nodes_for(objective.layout.model), SpuriousRule(objective))
     summit, optima = ranking.confirm(optimum), solution.account.optima.copy()
-    optima.loc[number - 1, ["loglik", "nodes", "spurious"]] = (
-        optimum.loglik,
-        optimum.nodes,
-        ranking.fault(optimum),
-    )
+    optima["spurious"] = spurious_reasons(optima)
+    refined = {"loglik": optimum.loglik, "nodes": optimum.nodes, "spurious": ranking.fault(optimum)}
+    optima.loc[number - 1, list(refined)] = list(refined.values())
     return Solution(objective, summit, optimum.check, replace(solution.account, optima=optima, chosen=number))
 
 

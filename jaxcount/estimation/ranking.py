@@ -52,7 +52,7 @@ class Ranking:
     refined: dict[int, Refined] = field(default_factory=dict)
 
     def rank(self, ends: Endpoints, groups: list[np.ndarray], error: float) -> list[Optimum]:
-        """The best that is not spurious comes first. The `groups`' log-likelihoods are off by up to `error`."""
+        """The best that is not spurious comes first. The `groups`' values are off by up to `error`."""
         leaders: list[Optimum] = []
         others, best, count = [], -np.inf, 0
         for members in groups:
@@ -92,7 +92,7 @@ class Ranking:
         return self.in_order(optima)
 
     def settle(self, optima: list[Optimum], ends: Endpoints) -> list[Optimum]:
-        """Confirms the first. That can show it to be spurious or degenerate, and then the next has its turn."""
+        """Confirms the first. If that shows it to be spurious or degenerate, the next has its turn."""
         while optima and optima[0].summit is None:
             best, *rest = optima
             if best.point is not None or self._refine(ends, best):

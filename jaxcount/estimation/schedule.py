@@ -5,6 +5,7 @@ At each stage, starts that have met go on as one, so that the costly stages have
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import islice
 
 import numpy as np
 
@@ -38,11 +39,14 @@ class Schedule:
     def climb(
         self, starts: np.ndarray, first: int, growth: int, on_finish: Callable[[int], None]
     ) -> tuple[Endpoints, np.ndarray]:
-        """To peaks of the first rule, from the starts numbered from `first`, on folds `growth` times the least.
+        """To peaks of the first rule. The starts are numbered from `first`; `growth` widens their folds.
 
         Also, for each start, the number of the one whose path over all persons it shares.
         """
-        turns = [self._fold(turn // 2, growth * size * self.search.fold_share) for turn, size in enumerate(_FOLD_SIZES)]
+        turns = [
+            self._fold(turn // 2, growth * size * self.search.fold_share)
+            for turn, size in enumerate(_FOLD_SIZES)
+        ]
         waiting: dict[Fold, list[np.ndarray]] = {}
         for fold in dict.fromkeys(turns):
             is_turn = np.array([own == fold for own in turns])
@@ -62,7 +66,9 @@ class Schedule:
                 ends.params[collapsed] = starts[collapsed]
                 larger = self._fold(number // GROWTH, GROWTH * share)
                 moves.append((larger, [*self.group(ends, own), *collapsed[:, None]]))
-            jobs = [self._job(ends.params[_leaders(groups)], fold)._replace(near=True) for fold, groups in moves]
+            jobs = [
+                self._job(ends.params[_leaders(groups)], fold)._replace(near=True) for fold, groups in moves
+            ]
             for (fold, groups), later in zip(moves, self.search.run(*jobs), strict=True):
                 ends.continue_as(groups, later)
                 for group in groups:
@@ -97,7 +103,7 @@ class Schedule:
     def check(self, ends: Endpoints, given: np.ndarray) -> Endpoints | None:
         """The `given` starts and then `ends`, with the leading optima taken on to peaks of the second rule.
 
-        None if that showed the first rule to be too small. It is then dropped, and the starts must climb again.
+        None if that showed the first rule to be too small. It is dropped, and the starts must climb again.
         """
         checked, is_adequate = self._compare(ends, given, EVERYONE)
         if is_adequate or len(self.ladder) <= 2:
@@ -111,7 +117,8 @@ class Schedule:
         (own,) = self.search.run(job)
         ends, drifts = rough[np.arange(len(rough))], np.full(len(rough), np.nan)
         waiting = self.group(rough, np.arange(len(rough))) if len(self.ladder) > 1 else []
-        best, margin, checked = self._best(rough, waiting), 2 + 2 * self.error, []
+        best, margin = self._best(rough, waiting), 2 + 2 * self.error
+        checked: list[np.ndarray] = []
         # The leader may fall under the second rule, or turn spurious, and bring others within reach.
         while groups := [group for group in waiting if rough.loglik[group[0]] >= best - margin]:
             job = job._replace(starts=rough.params[_leaders(groups)])
@@ -131,14 +138,15 @@ class Schedule:
         return join_endpoints(own, ends), typical <= allowed and at_best.min(initial=np.inf) <= 2 * allowed
 
     def sharpen(self, ends: Endpoints) -> float:
-        """Takes the optima that may be the best up the ladder. Returns how far their values may yet be off."""
+        """Takes the optima that may be the best up the ladder. Returns how far they may yet be off."""
         error = self.error if len(self.ladder) > 1 else 0.0
         among = np.flatnonzero(ends.nodes == max(self.ladder[:2][-1]))
         for nodes in self.ladder[2:]:
             groups = self.group(ends, among)
             least = self._best(ends, groups) - _CLOSE - error
             near = [group for group in groups if ends.loglik[group[0]] >= least]
-            groups = [group for group in near if not self.is_spurious(ends.params[group[0]])][:_MOST_SHARPENED]
+            sound = (group for group in near if not self.is_spurious(ends.params[group[0]]))
+            groups = list(islice(sound, _MOST_SHARPENED))
             if len(groups) < 2 or error < _CLOSE:
                 break
             leaders = _leaders(groups)

@@ -1,7 +1,7 @@
 """One data set on the devices, with the program that takes starts to their ends."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -16,6 +16,7 @@ from jaxcount.estimation.lanes import Controls, Problem, converge, unpack_ends
 from jaxcount.estimation.programs import Device, Effort, Program, Resident, in_precision
 from jaxcount.estimation.rules import Nodes, dimensions, make_rules, search_ladder
 from jaxcount.estimation.threads import in_parallel, worker_count
+from jaxcount.likelihood.families import Poisson
 from jaxcount.likelihood.mixture import Panel
 from jaxcount.likelihood.panels import make_panels
 from jaxcount.likelihood.reductions import Packing
@@ -38,6 +39,8 @@ _WORKING_VALUES = {"cpu": 60_000}
 _GPU_WORKING_VALUES = 1 << 25
 # Without random effects, rows usually reduce to a table.
 _ROWS_FOR_A_DENSITY = 5
+# In starts times the work of one class: about what compiling a model's programs takes.
+_WORK_OF_COMPILING = 3e7
 _FEW_PERSON_CLASSES = 2500
 # Starts in one call, for each lane.
 _TURNS = 32
@@ -84,10 +87,8 @@ class Search:
         results = [np.zeros((len(job.starts), 4 + room * (size + 2))) for job in jobs]
         # Workers should finish together, and each call ends with some lanes idle.
         total = sum(map(len, results))
-        most = min(
-            max(total // (4 * self.workers), min(8 * (lanes - 1), -(-total // self.workers)), 1),
-            turns * lanes,
-        )
+        least = min(8 * (lanes - 1), -(-total // self.workers))
+        most = min(max(total // (4 * self.workers), least, 1), turns * lanes)
         calls = [
             (job, result, slice(*span))
             for job, result in zip(jobs, results, strict=True)
@@ -131,62 +132,64 @@ def make_searches(
     model, room = layout.model, max(room, layout.model.classes)
     fold = FOLD_PERSONS if _has_folds(model, samples[0]) else 0
     packed = make_panels(layout, samples, Packing(chunk_cells(device), squares=True, room=room, fold=fold))
-    weighted = [(own, sample.weights) for own, sample in zip(packed.constants, samples, strict=True)]
+    constants = [own @ sample.weights for own, sample in zip(packed.constants, samples, strict=True)]
     # The largest terms of a count's log density are as large as its constant, the log factorial.
-    magnitude = max(weights @ (np.abs(constants) + 1) for constants, weights in weighted)
-    # A Gaussian class's variance may be far below that of the outcome.
-    unbounded = np.isfinite(layout.lower_bounds).any()
-    dtype = np.dtype(
-        np.float64 if unbounded or magnitude * np.finfo(np.float32).eps > _MOST_ROUNDING else np.float32
+    magnitude = max(map(abs, constants)) + samples[0].weights.sum()
+    dtype = _precision(layout, magnitude)
+    lanes = lanes or _lane_count(packed.panels, room, layout, device)
+    devices = jax.local_devices(backend=device.platform)
+    shared = Search(
+        layout=layout,
+        programs=[],
+        workers=max(worker_count(device) // len(samples), len(devices)),
+        queue=np.zeros((_TURNS, lanes, room, len(layout.from_raw)), dtype),
+        chunks=np.array([panel.weight.shape[1] for panel in packed.panels]),
+        fold_share=fold / samples[0].size or 1.0,
+        carries_nodes=any(block.carries_nodes for block in packed.panels[0].blocks),
+        constant=0.0,
+        rounding=float(magnitude * np.spacing(dtype.type(1))),
     )
-    queue = np.zeros(
-        (_TURNS, lanes or _lane_count(packed.panels, room, layout, device), room, len(layout.from_raw)), dtype
-    )
-    devices, space = (
-        jax.local_devices(backend=device.platform),
-        Space(_held(layout, room), layout.lower_bounds),
-    )
-    carries_nodes = any(block.carries_nodes for block in packed.panels[0].blocks)
-    chunks = np.array([panel.weight.shape[1] for panel in packed.panels])
+    example = (shared.queue, np.int32(0), shared.controls(Job(shared.queue, search_ladder(model, None)[0])))
     # For so little work, quicker compiling pays.
     is_small = not model.effects and samples[0].size * room < _FEW_PERSON_CLASSES
     effort: Effort = "small search" if is_small else "search"
-    searches = []
-    for index, (constants, weights) in enumerate(weighted):
+    space = Space(_held(layout, room), layout.lower_bounds)
+
+    def of_dataset(index: int) -> Search:
         problem = in_precision(Problem(packed.of_dataset(index), space), dtype)
-        workers, rounding = max(worker_count(device) // len(samples), len(devices)), float(magnitude * np.finfo(dtype).eps)
-        search = Search(
-            layout,
-            [],
-            workers,
-            queue,
-            chunks,
-            fold / len(weights) or 1.0,
-            carries_nodes,
-            weights @ constants,
-            rounding,
-        )
-        example = (queue, np.int32(0), search.controls(Job(queue[0], search_ladder(model, None)[0])))
-        for data in (Resident(problem, own) for own in devices):
-            search.programs.append((Program(converge, data, *example, effort=effort), data))
-        searches.append(search)
-    return searches
+        placed = [Resident(problem, own) for own in devices]
+        programs = [(Program(converge, data, *example, effort=effort), data) for data in placed]
+        return replace(shared, programs=programs, constant=constants[index])
+
+    return list(map(of_dataset, range(len(samples))))
 
 
-def class_work(model: Model, sample: Sample) -> float:
-    """Roughly the densities that one iteration evaluates for each class, if nothing reduces them."""
-    grid = sum(map(pow, search_ladder(model, None)[0], dimensions(model))) - len(dimensions(model)) + 1
+def sharing_pays(model: Model, sample: Sample, starts: int, room: int) -> bool:
+    """Whether idling the spare classes of a program with `room` costs less than compiling another."""
+    return starts * (room - model.classes) * _class_work(model, sample) < _WORK_OF_COMPILING
+
+
+def _class_work(model: Model, sample: Sample) -> float:
+    """Roughly the densities that one iteration evaluates for each class."""
     if not model.effects:
         return len(sample.y) / _ROWS_FOR_A_DENSITY
+    grids = zip(search_ladder(model, None)[0], dimensions(model), strict=True)
+    nodes = sum(count**size for count, size in grids if size)
     # Poisson rows meet a random intercept only through their sum.
-    pooled = model.family.density.linear_in_y and len(model.effects) == 1 and not model.zero_part
-    return grid * (2 * sample.size if pooled else len(sample.y))
+    pooled = model.family.density == Poisson() and len(model.effects) == 1 and not model.zero_part
+    return nodes * (2 * sample.size if pooled else len(sample.y))
 
 
 def _has_folds(model: Model, sample: Sample) -> bool:
-    """Starts that meet on a fold count as one try on all persons, so folds must save enough to be worth that."""
-    is_costly = class_work(model, sample) * model.classes >= _COSTLY_WORK
+    """Starts that meet on a fold make only one try on all persons, so folds must save a good deal."""
+    is_costly = _class_work(model, sample) * model.classes >= _COSTLY_WORK
     return sample.size >= FOLD_PERSONS * (_LEAST_COSTLY_FOLDS if is_costly else _LEAST_FOLDS)
+
+
+def _precision(layout: Layout, magnitude: float) -> np.dtype:
+    # A Gaussian class's variance may be far below that of the outcome.
+    is_coarse = layout.can_collapse or magnitude * np.finfo(np.float32).eps > _MOST_ROUNDING
+    return np.dtype(np.float64 if is_coarse else np.float32)
 
 
 def _held(layout: Layout, room: int) -> np.ndarray | None:

@@ -16,6 +16,8 @@ from jaxcount.estimation.rules import Nodes
 from jaxcount.model.layout import Layout
 from jaxcount.model.spec import Sample
 
+_NO_STARTS = pd.DataFrame()
+
 
 @dataclass(frozen=True)
 class Account:
@@ -76,39 +78,42 @@ def passed_over(optima: pd.DataFrame) -> list[int]:
     ]
 
 
-def make_solution(objective: Objective, ends: Endpoints, optima: list[Optimum], given: int) -> Solution:
-    """At the first of `optima`, which has been confirmed."""
-    best = optima[0]
+def make_solution(
+    objective: Objective, ends: Endpoints, optima: list[Optimum], given: int, brief: bool
+) -> Solution:
+    """At the first of `optima`, which has been confirmed. A `brief` account lists that one, and no starts."""
+    best, optima = optima[0], optima[:1] if brief else optima
     assert best.summit is not None
     if not best.summit.converged:
         ends.status[best.members] = Status.ITERATION_LIMIT
-    return Solution(objective, best.summit, best.check, _account(ends, optima, given))
+    replicates = (np.arange(len(ends)) >= given) & (ends.status == Status.CONVERGED)
+    table = {
+        "optimum": np.arange(1, len(optima) + 1),
+        "loglik": np.array([one.loglik for one in optima]),
+        "nodes": np.array([one.nodes for one in optima]),
+        "starts": np.array([len(one.members) for one in optima]),
+        "replications": np.array([replicates[one.members].sum() for one in optima]),
+        "spurious": [one.fault for one in optima],
+    }
+    starts = _NO_STARTS if brief else _starts_table(ends, optima, given)
+    account = Account(starts, pd.DataFrame(table, copy=False), np.array([one.params for one in optima]))
+    return Solution(objective, best.summit, best.check, account)
 
 
-def _account(ends: Endpoints, optima: list[Optimum], given: int) -> Account:
-    """A start whose optimum was refined takes the refined log-likelihood, and says so by its nodes."""
+def _starts_table(ends: Endpoints, optima: list[Optimum], given: int) -> pd.DataFrame:
+    """A start takes the log-likelihood of its optimum, and says by its nodes how exact that is."""
     loglik, nodes, number = ends.loglik.copy(), ends.nodes.copy(), np.zeros(len(ends), int)
     for row, one in enumerate(optima, 1):
         number[one.members] = row
         loglik[one.members], nodes[one.members] = one.loglik, one.nodes
     names = np.array([member.name.lower().replace("_", " ") for member in Status])
-    independent = np.arange(len(ends)) >= given
-    starts = {
+    columns = {
         "start": np.arange(1, len(ends) + 1),
         "loglik": np.where(ends.status == Status.FAILED, np.nan, loglik),
         "nodes": nodes,
         "iterations": ends.iterations,
         "status": names[ends.status],
         "optimum": pd.arrays.IntegerArray(number, number == 0),
-        "independent": independent,
+        "independent": np.arange(len(ends)) >= given,
     }
-    reached = np.bincount(number, independent & (ends.status == Status.CONVERGED))
-    table = {
-        "optimum": np.arange(1, len(optima) + 1),
-        "loglik": [one.loglik for one in optima],
-        "nodes": [one.nodes for one in optima],
-        "starts": [len(one.members) for one in optima],
-        "replications": reached[1:].astype(int),
-        "spurious": [one.fault for one in optima],
-    }
-    return Account(pd.DataFrame(starts), pd.DataFrame(table), np.array([one.params for one in optima]))
+    return pd.DataFrame(columns)

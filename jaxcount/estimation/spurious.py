@@ -59,7 +59,8 @@ class SpuriousRule:
                 usual = others @ np.delete(sds, klass) / max(others.sum(), 1e-9)
                 if weights.min() / 2 < persons[klass] < _FEW_PERSONS and sds[klass] < _VANISHING_SD * usual:
                     size = counted(max(round(persons[klass]), 1), "person")
-                    return f"a class of about {size} has a residual SD of {sds[klass]:.2g}, against {usual:.2g} in the others"
+                    sd = f"{sds[klass]:.2g}, against {usual:.2g} in the others"
+                    return f"a class of about {size} has a residual SD of {sd}"
         return ""
 
     @cached_property

@@ -155,7 +155,7 @@ class Starts:
                 params[:, :, position] -= rng.uniform(0, 1, shape)
             else:
                 params[:, :, position] *= np.exp(rng.uniform(-1, 1, shape))
-        if layout.model.effects and not np.isfinite(layout.lower_bounds).any():
+        if layout.model.effects and not layout.can_collapse:
             self._isolate_outliers(rng, params[_OUTLIER_TURN - 1 :: _OUTLIER_TURN])
         return params
 

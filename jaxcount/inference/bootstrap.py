@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxcount.estimation.batch import in_groups, one_by_one
 from jaxcount.estimation.maximise import Estimator, Plan, Task
+from jaxcount.estimation.search import sharing_pays
 from jaxcount.estimation.solution import Solution
 from jaxcount.likelihood.simulation import draw_sample
 from jaxcount.model.spec import Sample
@@ -54,7 +55,7 @@ def bootstrap_test(
         smaller = _refit(null, samples, starts, [Task((seed, number), [null.params]) for number in numbers])
         samples = [replace(larger_design, y=sample.y, distal=sample.distal) for sample in samples]
         tasks = [
-            Task((seed, number), fewer=one and one.params)
+            Task((seed, number), fewer=one.params if one else None)
             if more_classes
             else Task((seed, number), [larger.params])
             for number, one in zip(numbers, smaller, strict=True)
@@ -84,10 +85,10 @@ def _refit(
     tasks: list[Task],
     done: Callable[[int], None] = lambda count: None,
 ) -> list[Solution | None]:
-    """With the fit's own nodes and programs. None where a refit did not converge."""
+    """With the fit's own nodes. None where a refit did not converge."""
     objective = solution.objective
-    plan = Plan(solution.summit.point.nodes, starts if len(solution.params) > 1 else None)
-    found = Estimator(objective.layout, samples, plan, objective.device, objective.room).solve_all(
-        tasks, done
-    )
+    plan = Plan(starts=starts if len(solution.params) > 1 else None, rule=solution.summit.point.nodes)
+    layout, all_starts = objective.layout, len(samples) * (plan.starts or 1)
+    room = objective.room if sharing_pays(layout.model, samples[0], all_starts, objective.room) else 0
+    found = Estimator(layout, samples, plan, objective.device, room).solve_all(tasks, done)
     return [one if one and one.summit.converged else None for one in found]

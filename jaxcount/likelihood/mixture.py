@@ -1,6 +1,6 @@
 """The mixture log-likelihood of a chunk of persons, and its derivatives by autodiff."""
 
-from functools import partial
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -69,7 +69,9 @@ def evaluate(params: Params, panel: Panel, rules: Rules, start: Modes | None = N
     return _weighted_gradient(params, panel, rules, start or panel.zero_modes(len(params)), search=True)[1]
 
 
-def evaluate_twice(params: Params, panel: Panel, rules: Rules, modes: Modes, search: bool = False) -> Evaluation:
+def evaluate_twice(
+    params: Params, panel: Panel, rules: Rules, modes: Modes, search: bool = False
+) -> Evaluation:
     """Also each class's exact posterior-weighted Hessian, and the persons' scores.
 
     Without a `search`, the `modes` must be exact.
@@ -102,7 +104,7 @@ def evaluate_carried(
         # Backwards through the integral once, then forwards through the predictors for each parameter.
         prepared, along = jax.linearize(block.prepare, params)
         loglik, pull_back, working = jax.vjp(
-            lambda at: block.integrate_carried(*at, rule, rules.row, working), prepared, has_aux=True
+            lambda at: block.integrate_carried(at[0], at[1], rule, rules.row, working), prepared, has_aux=True
         )
         (slopes,) = pull_back(jnp.ones_like(loglik))
         return (
@@ -113,7 +115,7 @@ def evaluate_carried(
 
     logliks, by_block, working = zip(*map(of_block, panel.blocks, rules.blocks, working), strict=True)
     scores = jnp.concatenate(by_block, axis=1)
-    loglik, prior, posterior = _mix(params, sum(logliks), panel)
+    loglik, prior, posterior = _mix(params, reduce(jnp.add, logliks), panel)
     gradient = _with_membership(
         jnp.einsum("kps,ks->kp", scores, posterior * panel.weight), prior, posterior, panel
     )
@@ -151,7 +153,7 @@ def _weighted_gradient(
         return logliks, of_effects
 
     logliks, pull_back, effects = jax.vjp(by_block, params, has_aux=True)
-    loglik, prior, posterior = _mix(*lax.stop_gradient((params, sum(logliks))), panel)
+    loglik, prior, posterior = _mix(*lax.stop_gradient((params, reduce(jnp.add, logliks))), panel)
     (gradient,) = pull_back((posterior * panel.weight,) * len(logliks))
     gradient = _with_membership(gradient[:, : panel.blocks[-1].parameters.stop], prior, posterior, panel)
     return (gradient, logliks), Evaluation(loglik, prior, posterior, gradient, *effects)

@@ -63,10 +63,10 @@ class Block(eqx.Module):
         return self.seeks_modes and not isinstance(self.terms[0], Pooled)
 
     def prepare(self, params: Params) -> tuple[ByClass, tuple]:
-        """The share of the log-likelihood that is free of the effects, and what each term needs of `params`."""
+        """The share of the log-likelihood that is free of the effects, and what each term needs."""
         loadings = self._spread(params)
         outsides, prepared = zip(*(term.prepare(params, loadings) for term in self.terms), strict=True)
-        return sum(outsides), prepared
+        return reduce(jnp.add, outsides), prepared
 
     def integrate(
         self, params: Params, rule: Rule | None, row_rule: Rule | None, start: Effects, search: bool

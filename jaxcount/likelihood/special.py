@@ -39,7 +39,7 @@ _SINGLE = Precision(np.float32, np.int32, 40.0, 1e-36, 1e-18, 7)
 
 
 def precision() -> Precision:
-    return _DOUBLE if jax.config.jax_enable_x64 else _SINGLE
+    return _DOUBLE if jax.enable_x64.value else _SINGLE
 
 
 @jax.custom_jvp

@@ -90,6 +90,11 @@ class Layout:
             bounds[position] = self.model.family_of(owner).least_coordinate
         return bounds
 
+    @property
+    def can_collapse(self) -> bool:
+        """Whether a class can shrink onto a few persons, where the likelihood has no bound."""
+        return bool(np.isfinite(self.lower_bounds).any())
+
     def membership_design(self, sample: Sample) -> np.ndarray:
         """[person, coefficient]"""
         design = sample.designs.get("membership")

@@ -131,7 +131,7 @@ def _verdicts(table: pd.DataFrame) -> Iterator[Paragraph]:
         outcomes, bic, flags = table.loc[row, ["outcomes", "bic", "flags"]]
         sound = (
             " apart from spurious fits"
-            if "spurious" not in flags and table["flags"].str.contains("spurious").any()
+            if "spurious" not in str(flags) and table["flags"].str.contains("spurious").any()
             else ""
         )
         text = (

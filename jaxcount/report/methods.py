@@ -130,7 +130,8 @@ def _search_sentence(record: Record, call: Mapping[str, Any]) -> str:
     if record.spurious:
         spurious = f" This solution is spurious: {record.spurious}."
     elif higher := passed_over(record.optima):
-        spurious = f" We passed over {counted(len(higher), 'higher spurious solution')}; in the highest, {reasons[higher[0]]}."
+        solutions = counted(len(higher), "higher spurious solution")
+        spurious = f" We passed over {solutions}; in the highest, {reasons[higher[0]]}."
     return (
         f"We ran {starts_of(record)} (seed {record.seed}), {schedule}; "
         f"{counted(record.replications, 'random start')} reached {solution_of(record)}.{spurious}"
