@@ -1,5 +1,6 @@
 """How many quadrature nodes a fit needs, and the climb to its maximum with that many."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import NamedTuple
@@ -18,6 +19,7 @@ _LADDER = (1, 5, 7, 11, 15, 21, 31, 45, 65, MAX_NODES)
 # The long first climb uses no more nodes than this.
 _MODERATE = 15
 _STRICT_UP_TO = 45
+_LEAP = 2.2
 _LEG, _MOST_LEGS = 20, 20
 # What more nodes may yet add to a log-likelihood, and how many more legs are expected to gain as much.
 _HOPE, _LEGS_OF_HOPE = 3.0, 4
@@ -48,11 +50,13 @@ def refine(
     asked: Nodes | None,
     least: Nodes | None = None,
     rival: float = -np.inf,
+    recall: Callable[[Point], Refined | None] = lambda point: None,
 ) -> Refined:
     """From near a maximum to the maximum with the nodes `asked` for, or with enough and at `least` so many.
 
     A rule that is too small can promise endless gains, so the nodes are checked after each leg of the climb.
-    A climb that cannot overtake a `rival` log-likelihood is given up.
+    A climb that cannot overtake a `rival` log-likelihood is given up. One that reaches a peak from which
+    an earlier climb went on ends as that did, if `recall` knows how.
     """
     rough = objective.at(free, rough_nodes(objective.layout.model, asked))
     if not np.isfinite(rough.loglik):
@@ -67,7 +71,11 @@ def refine(
         gain = end.loglik - point.loglik
         if end.loglik + (_HOPE if arrived else _LEGS_OF_HOPE * gain + _HOPE / 10) < rival:
             return Refined(end, None, arrived)
-        checked, check = (end, None) if asked else add_nodes(objective, end)
+        if arrived and (known := recall(end)):
+            return known
+        # Steps are cheaper on the way up the ladder than at its top.
+        most = max(int(_LEAP * max(end.nodes)), _MODERATE)
+        checked, check = (end, None) if asked else add_nodes(objective, end, most)
         if checked.nodes == end.nodes:
             # With the most nodes allowed, a gain below their error means nothing.
             if arrived or (check and not check.stable and gain < sum(check.changes)):
@@ -89,11 +97,11 @@ def _guess_nodes(objective: Objective, rough: Point) -> Point:
     return next((point for point in raised if point.nodes == nodes), None) or objective.at(rough.free, nodes)
 
 
-def add_nodes(objective: Objective, point: Point) -> tuple[Point, NodeCheck]:
+def add_nodes(objective: Objective, point: Point, most: int = MAX_NODES) -> tuple[Point, NodeCheck]:
     """The same parameters, with each integral's nodes raised in turn until more of them change little."""
     against, changes = list(point.nodes), [0.0] * len(point.nodes)
     for index in np.flatnonzero(dimensions(objective.layout.model)).tolist():
-        point, against[index], changes[index] = _raise_one(objective, point, index, MAX_NODES)
+        point, against[index], changes[index] = _raise_one(objective, point, index, most)
     return point, NodeCheck(tuple(against), tuple(changes))
 
 

@@ -187,8 +187,8 @@ def move_to_optimum(solution: Solution, plan: Plan, number: int) -> Solution:
     ranking = Ranking(objective, plan.nodes_for(objective.layout.model), SpuriousRule(objective))
     summit, optima = ranking.confirm(optimum), solution.account.optima.copy()
     optima["spurious"] = spurious_reasons(optima)
-    refined = {"loglik": optimum.loglik, "nodes": optimum.nodes, "spurious": ranking.fault(optimum)}
-    optima.loc[number - 1, list(refined)] = list(refined.values())
+    optima.at[number - 1, "loglik"], optima.at[number - 1, "nodes"] = optimum.loglik, optimum.nodes
+    optima.at[number - 1, "spurious"] = ranking.fault(optimum)
     return Solution(objective, summit, optimum.check, replace(solution.account, optima=optima, chosen=number))
 
 

@@ -50,6 +50,8 @@ class Ranking:
     relabel: bool = True
     # By the number of a start.
     refined: dict[int, Refined] = field(default_factory=dict)
+    # Peaks of smaller rules that climbs have passed, each with the end of its climb.
+    passed: list[tuple[Point, Refined]] = field(default_factory=list)
 
     def rank(self, ends: Endpoints, groups: list[np.ndarray], error: float) -> list[Optimum]:
         """The best that is not spurious comes first. The `groups`' values are off by up to `error`."""
@@ -145,13 +147,25 @@ class Ranking:
             (int(start) for start in optimum.members if start in self.refined), int(optimum.members[0])
         )
         if start not in self.refined:
-            self.refined[start] = refine(self.objective, layout.free(optimum.params), self.nodes, rival=rival)
+            self.refined[start] = self._climb(optimum.params, rival)
         optimum.move_to(layout, self.refined[start])
         status = status_of(layout, optimum.point)
         ends.status[optimum.members] = (
             status if optimum.arrived or status != Status.CONVERGED else Status.ITERATION_LIMIT
         )
         return status == Status.CONVERGED
+
+    def _climb(self, params: np.ndarray, rival: float) -> Refined:
+        peaks: list[Point] = []
+
+        def recall(peak: Point) -> Refined | None:
+            peaks.append(peak)
+            known = (end for old, end in self.passed if old.nodes == peak.nodes and _same_solution(old, peak))
+            return next(known, None)
+
+        end = refine(self.objective, self.objective.layout.free(params), self.nodes, None, rival, recall)
+        self.passed += [(peak, end) for peak in peaks]
+        return end
 
 
 def status_of(layout: Layout, point: Point | None) -> Status:

@@ -24,6 +24,8 @@ _FOLD_SIZES = (np.inf, *[1] * 7, GROWTH, *[1] * 7, GROWTH**2, *[1] * 7, GROWTH, 
 _MOST_SHARPENED = 20
 # In log-likelihood. A rule is too small if the next one's peak is so much higher than the point it chose.
 _MOST_DRIFT = 1.0
+# How long carried nodes settle. A random start needs little of that care.
+_NEAR_A_PEAK, _FOR_A_VALUE = 3, 8
 _CLOSE = 5 * SAME_LOGLIK
 
 
@@ -67,7 +69,8 @@ class Schedule:
                 larger = self._fold(number // GROWTH, GROWTH * share)
                 moves.append((larger, [*self.group(ends, own), *collapsed[:, None]]))
             jobs = [
-                self._job(ends.params[_leaders(groups)], fold)._replace(near=True) for fold, groups in moves
+                self._job(ends.params[_leaders(groups)], fold)._replace(settling=_NEAR_A_PEAK)
+                for fold, groups in moves
             ]
             for (fold, groups), later in zip(moves, self.search.run(*jobs), strict=True):
                 ends.continue_as(groups, later)
@@ -112,7 +115,7 @@ class Schedule:
         return None
 
     def _compare(self, rough: Endpoints, given: np.ndarray, fold: Fold) -> tuple[Endpoints, bool]:
-        job = Job(given, self.ladder[:2][-1], fold, self._tolerance, near=True)
+        job = Job(given, self.ladder[:2][-1], fold, self._tolerance, settling=_NEAR_A_PEAK)
         # The first rule has no chance to mislead a given start.
         (own,) = self.search.run(job)
         ends, drifts = rough[np.arange(len(rough))], np.full(len(rough), np.nan)
@@ -122,7 +125,7 @@ class Schedule:
         # The leader may fall under the second rule, or turn spurious, and bring others within reach.
         while groups := [group for group in waiting if rough.loglik[group[0]] >= best - margin]:
             job = job._replace(starts=rough.params[_leaders(groups)])
-            peaks, there = self.search.run(job, job._replace(max_iterations=1))
+            peaks, there = self.search.run(job, job._replace(max_iterations=1, settling=_FOR_A_VALUE))
             ends.continue_as(groups, peaks)
             for index in np.flatnonzero(peaks.usable & there.usable):
                 drifts[groups[index]] = peaks.loglik[index] - there.loglik[index]
@@ -135,7 +138,7 @@ class Schedule:
         typical, at_best = np.median(drifts[kept]), drifts[kept & (ends.loglik >= best - _CLOSE)]
         # The same small shift of a peak costs more with more persons, and misleads no more.
         allowed = _MOST_DRIFT * max(fold[1] / self.search.fold_share / 4, 1)
-        return join_endpoints(own, ends), typical <= allowed and at_best.min(initial=np.inf) <= 2 * allowed
+        return join_endpoints(own, ends), typical <= allowed and at_best.min(initial=np.inf) <= 5 * allowed
 
     def sharpen(self, ends: Endpoints) -> float:
         """Takes the optima that may be the best up the ladder. Returns how far they may yet be off."""
@@ -150,7 +153,9 @@ class Schedule:
             if len(groups) < 2 or error < _CLOSE:
                 break
             leaders = _leaders(groups)
-            (peaks,) = self.search.run(Job(ends.params[leaders], nodes, tolerance=self._tolerance, near=True))
+            (peaks,) = self.search.run(
+                Job(ends.params[leaders], nodes, tolerance=self._tolerance, settling=_NEAR_A_PEAK)
+            )
             error = float(np.abs(peaks.loglik - ends.loglik[leaders])[peaks.usable].max(initial=0))
             ends.continue_as(groups, peaks)
             among = np.concatenate(groups)

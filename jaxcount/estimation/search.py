@@ -59,8 +59,8 @@ class Job(NamedTuple):
     tolerance: float = TOLERANCE
     # With one, the starts are only evaluated.
     max_iterations: int = MAX_ITERATIONS
-    # Whether the starts are near a peak, and so worth more care in placing their nodes.
-    near: bool = False
+    # Evaluations in which carried nodes find their persons, before the first step.
+    settling: int = 1
 
 
 @dataclass(frozen=True)
@@ -112,7 +112,7 @@ class Search:
         number, share = job.fold
         count = np.maximum((share * self.chunks).round(), 1).astype(int)
         view = View(number * count % self.chunks, count, share * self.chunks / count)
-        settling = (3 if job.near else 1) if self.carries_nodes else 0
+        settling = job.settling if self.carries_nodes else 0
         stopping = Stopping(settling, job.max_iterations, job.tolerance, _LEAST_NOISE + 3 * self.rounding)
         return in_precision(
             Controls(make_rules(self.layout.model, job.nodes), view, stopping), self.queue.dtype

@@ -89,11 +89,13 @@ class Cells(eqx.Module):
         return tuple(jnp.broadcast_to(eta[:, None], shape) for eta in self.density.saturated(self.y))
 
     def next_working(self, prepared: PyTree, u: Effects, working: Etas) -> Etas:
-        moves = (eta - old for eta, old in zip(self._etas(prepared, u), working, strict=True))
-        limited = (
-            jnp.clip(jnp.where(move == move, move, 0), -_LONGEST_MOVE, _LONGEST_MOVE) for move in moves
-        )
-        return tuple(map(jnp.add, working, limited))
+        """A predictor that is far from its count may go as far again, or back to it."""
+
+        def follow(eta: Array, old: Array, saturated: Array) -> Array:
+            longest = jnp.maximum(jnp.abs(old - saturated[:, None]), _LONGEST_MOVE)
+            return jnp.where(jnp.isnan(eta), old, jnp.clip(eta, old - longest, old + longest))
+
+        return tuple(map(follow, self._etas(prepared, u), working, self.density.saturated(self.y)))
 
     def guess_mode(self, prepared: PyTree, earlier: Effects) -> Effects:
         return earlier
