@@ -297,6 +297,15 @@ def test_an_enumeration_resumes_until_it_has_finished(run, mixture, monkeypatch)
     assert jc.load("out/fit.json").classes == 2
 
 
+def test_another_optimum_is_written_and_an_absent_one_loses_nothing(run, mixture):
+    command = ["fit", *MIXTURE[:-1], 200, "--classes", 4, "--out", "out", "--no-report", "--overwrite"]
+    run(*command, "--optimum", 2)
+    fit, optima = jc.load("out/fit.json"), pd.read_csv("out/optima.csv")
+    assert fit.optimum_number == 2 and fit.loglik == pytest.approx(optima["loglik"][1])
+    run(*command, "--optimum", 999, refused=True)
+    assert jc.load("out/fit.json").loglik == pytest.approx(optima["loglik"][0])
+
+
 def test_stepwise_leaves_the_classes_alone(run, mixture):
     stepwise = ["--stepwise", "bch", "--membership", "~ age", "--distal", "male ~ 1"]
     run("fit", *MIXTURE, "--classes", 3, *stepwise, "--out", "out", "--no-report", "--posterior", "p.dta")

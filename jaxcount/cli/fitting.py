@@ -22,7 +22,7 @@ from jaxcount.errors import InputError
 if TYPE_CHECKING:
     from jaxcount.api.result import Fit
 
-FIT_FILES = ("fit.json", "params.csv", "starts.csv", "classification.csv", "posterior.csv")
+FIT_FILES = ("fit.json", "params.csv", "starts.csv", "optima.csv", "classification.csv", "posterior.csv")
 _STEPWISE = ("membership", "distal")
 _COMPARISONS = ("families", "structures", "rivals", "blrt", "blrt_starts")
 
@@ -31,7 +31,7 @@ def run_fit(source: Path, out: Path | None, overwrite: bool, options: Mapping[st
     settings = fit_settings(FitSettings, source, options)
     results = Results(out, overwrite)
     data, arguments, new_rows = _begin(settings, source, results, [])
-    fit = jaxcount.fit(data=data, **arguments)
+    fit = _at_optimum(jaxcount.fit(data=data, **arguments), settings, results)
     _write_fit(fit, results)
     results.show(f"{_provenance(settings)}{fit.summary()}")
     if settings.report is not False:
@@ -57,6 +57,7 @@ def run_enumerate(source: Path, out: Path | None, overwrite: bool, options: Mapp
     results.table("enumeration.csv", enumeration.table)
     try:
         fit = enumeration.fits[_final_row(enumeration.table, settings)] if chosen else enumeration.best
+        fit = _at_optimum(fit, settings, results)
         _write_fit(fit, results)
     finally:
         results.show(f"{_provenance(settings)}{enumeration.summary()}")
@@ -126,6 +127,8 @@ def _provenance(settings: FitSettings) -> str:
 
 def _final_row(table: pd.DataFrame, settings: EnumerateSettings) -> int:
     """Of the rows with the model and the classes that were asked for, the one with least BIC."""
+    from jaxcount.enumeration.table import best_rows
+
     rows = table.reset_index(drop=True).dropna(subset="bic")
     rows = (
         rows[~rows["rival"]] if settings.final_model is None else rows[rows["model"] == settings.final_model]
@@ -137,13 +140,22 @@ def _final_row(table: pd.DataFrame, settings: EnumerateSettings) -> int:
             "--final-model and --final-classes must pick comparable rows of the table, and they pick "
             f"{len(rows)}. The models are {table['model'].unique().tolist()}."
         )
-    return int(rows.index[int(rows["bic"].argmin())])
+    return best_rows(rows.assign(rival=False))[0]
+
+
+def _at_optimum(fit: "Fit", settings: FitSettings, results: Results) -> "Fit":
+    """A number that is no optimum is an error, but must not cost the fit."""
+    fits, number = [fit], settings.optimum
+    if number is not None:
+        results.attempt("--optimum", lambda: fits.append(fit.optimum(number)))
+    return fits[-1]
 
 
 def _write_fit(fit: "Fit", results: Results) -> None:
     results.write("fit.json", fit.save)
     results.table("params.csv", fit.params)
     results.table("starts.csv", fit.starts)
+    results.table("optima.csv", fit.optima)
     results.table("classification.csv", fit.classification)
     results.table("posterior.csv", fit.posterior.rename_axis(fit.estimates.model.subject or "row"))
 

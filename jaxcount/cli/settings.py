@@ -105,6 +105,7 @@ class FitSettings(FitArguments):
     data: str | None = _option("A data file, in place of the config's data or simulation.", "FILE")
     simulate: str | None = None
     read: ReadSettings | None = None
+    optimum: int | None = _option("Show and write this row of the optima, in place of the best.", "N")
     intervals: Literal["profile", "bootstrap"] | None = _option("Add these intervals.", "profile|bootstrap")
     draws: int | None = _option("The number of draws for bootstrap intervals.", "N")
     stepwise: Literal["two_step", "three_step", "bch", "pseudo_class"] | None = _option(
