@@ -302,7 +302,8 @@ def test_another_optimum_is_written_and_an_absent_one_loses_nothing(run, mixture
     run(*command, "--optimum", 2)
     fit, optima = jc.load("out/fit.json"), pd.read_csv("out/optima.csv")
     assert fit.optimum_number == 2 and fit.loglik == pytest.approx(optima["loglik"][1])
-    run(*command, "--optimum", 999, refused=True)
+    with pytest.raises(SystemExit, match="2"):
+        main([*map(str, command), "--optimum", "999"])
     assert jc.load("out/fit.json").loglik == pytest.approx(optima["loglik"][0])
 
 
