@@ -46,7 +46,8 @@ class Packing(NamedTuple):
     reduce: bool = True
     # A table's size depends on the values of the predictors, and so does its program.
     tables: bool = True
-    # Sums of squares suit one class only: one of several may have too small a variance for their precision.
+    # One of several classes may have too small a variance for the precision of sums of squares. So they suit
+    # a single class, and a search, whose leaders are then refined without them.
     squares: bool = False
     # How many classes the programs hold, if more than the model has.
     room: int = 0
