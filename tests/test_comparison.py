@@ -19,6 +19,20 @@ def test_a_fixed_effect_gets_a_plain_chi_square(frame):
     assert test.p_value == pytest.approx(stats.chi2.sf(2 * (larger.loglik - smaller.loglik), 2))
 
 
+def test_the_rows_may_be_in_another_order(frame):
+    shuffled = frame.sample(frac=1, random_state=0).reset_index(drop=True)
+    for formula, subject in (("y ~ time", None), ("y ~ time + male", "id")):
+        expected = jc.lr_test(jc.fit(formula, frame, subject=subject), jc.fit("y ~ time * male", frame))
+        smaller = jc.fit(formula, shuffled, subject=subject)
+        test = jc.lr_test(smaller, jc.fit("y ~ time * male", frame))
+        assert (test.df, test.statistic) == (expected.df, pytest.approx(expected.statistic))
+    held = jc.fit(PLAIN, shuffled.astype({"id": str}), fixed={"count:male": 0.3})
+    assert jc.lr_test(held, fitted("intercept")).df == 1
+    swapped = shuffled.assign(time=shuffled["time"].to_numpy()[::-1])
+    with pytest.raises(jc.InputError, match="different rows"):
+        jc.lr_test(jc.fit("y ~ time", swapped), jc.fit("y ~ time * male", frame))
+
+
 def test_one_variance_gets_half_a_chi_square(frame):
     noise = frame.assign(y=np.random.default_rng(1).poisson(3, len(frame)))
     test = jc.lr_test(jc.fit("y ~ time + male", noise), jc.fit(PLAIN, noise))

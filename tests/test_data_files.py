@@ -3,9 +3,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from jaxcount.data.delimited import read_utf8
 from jaxcount.data.output import write_csv, write_text
 from jaxcount.data.rows import select_rows
+from jaxcount.data.text import read_utf8
 from jaxcount.errors import InputError
 
 CLEAN = "id,cigs,dose,site\n10,3,0.5,Zürich\n10,0,1.25,Zürich\n9,12,-2,Malmö\n"
@@ -64,7 +64,7 @@ def test_saved_forms_give_the_clean_result(read, form):
     pd.testing.assert_frame_equal(rows.frame.reset_index(drop=True), EXPECTED)
     assert rows.subjects[rows.person].tolist() == [10, 10, 9]
     assert rows.subjects.tolist() == [9, 10]
-    assert bool(rows.notes) == (form == "incomplete rows")
+    assert bool(rows.notes) == (form in ("incomplete rows", "cp1252"))
 
 
 @pytest.mark.parametrize(
@@ -92,8 +92,17 @@ def test_doubtful_files_name_the_cause(read, contents, message):
 
 def test_other_formats_and_absent_files(read, tmp_path):
     with pytest.raises(InputError, match="Save it as CSV"):
-        read(b"PK", name="data.XLS")
-    for name in ("data.xlsx", "data.sav", "data.dta", "data.sas7bdat", "data.parquet"):
+        read(b"PK", name="data.ZIP")
+    for name in (
+        "data.xlsx",
+        "data.sav",
+        "data.dta",
+        "data.sas7bdat",
+        "data.parquet",
+        "a.XLS",
+        "a.rds",
+        "a.rda",
+    ):
         with pytest.raises(InputError, match="damaged"):
             read(CLEAN, name=name)
     with pytest.raises(InputError, match="Cannot read"):
@@ -125,7 +134,7 @@ def test_unicode_is_never_misread(tmp_path_factory, level, encoding):
     path = tmp_path_factory.getbasetemp() / "unicode.csv"
     text = f"id,site\n1,{level}\n2,{level}\n"
     path.write_bytes(text.encode(encoding))
-    assert read_utf8(path).decode() == text
+    assert read_utf8(path)[0].decode() == text
 
 
 def test_a_file_is_replaced_only_when_asked(tmp_path):

@@ -13,7 +13,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import jaxcount as jc
-from jaxcount.data.checks import check_counts
 from jaxcount.data.output import write_table
 from jaxcount.data.rows import select_rows
 
@@ -201,7 +200,7 @@ def test_labelled_columns_keep_their_codes():
     for data, missing in ((long, [9]), (long, ["refused"]), (jc.read("data.sav", wide="y", missing=[9]), [])):
         counts = select_rows(data, ["y"], numeric=["y"], missing=missing).frame["y"]
         assert counts.tolist() == [0, 2, 2, 1, 2, 0, 2, 1]
-    assert "For its codes, write I(y)" in select_rows(long, ["y"]).notes[0]
+    assert "For its codes, write I(y)" in select_rows(long, ["y"]).notes[-1]
 
 
 def test_the_sheet_is_the_one_with_the_models_names(clean, expected):
@@ -227,42 +226,10 @@ def test_a_stated_decimal_mark_settles_thousands():
     assert jc.read(path, decimal=".")["dose"].tolist() == [1.2, 2.5]
 
 
-def counts_check(values, real=()):
-    rows = select_rows(pd.DataFrame({"y": values}), ["y"])
-    check_counts(rows.frame["y"].to_numpy(), rows, "y", real)
-
-
-@pytest.mark.parametrize(
-    ("values", "codes"),
-    [([0, 140, 999], [999]), ([3, 999, 9999], [999, 9999]), ([1, 400, 999, 999, 999, 998], [999])],
-)
-def test_isolated_codes_are_refused_until_explained(values, codes):
-    with pytest.raises(jc.InputError, match=rf"real=\[{str(codes)[1:-1]}\]"):
-        counts_check(values)
-    counts_check(values, real=codes)
-
-
 def test_the_user_says_what_999_means(clean, expected):
     data = with_gap(clean, 999)
     assert fit(data, missing=[999]).loglik == expected
     assert fit(data, real=[999]).n_obs == len(data)
-
-
-@pytest.mark.parametrize(("mean", "spread"), [(999, 0), (300, 0.5), (30, 2), (9999, 0), (3000, 1)])
-def test_large_counts_are_not_codes(mean, spread):
-    rng = np.random.default_rng(0)
-    for code in (999, 9999):
-        values = rng.poisson(mean * np.exp(spread * rng.normal(size=2000)))
-        # The hardest genuine case: the largest count happens to be the code.
-        if values.min() < code < values.max():
-            counts_check([*values[values < code], code])
-        counts_check(values)
-
-
-def test_a_code_in_a_covariate_gets_a_note():
-    rows = select_rows(pd.DataFrame({"age": [20, 999, 70, -99], "z": [-99, -3, 0, 2]}), ["age", "z"])
-    (note,) = rows.notes
-    assert "`age`" in note and "missing=[-99, 999]" in note
 
 
 @pytest.mark.parametrize(

@@ -51,3 +51,17 @@ def test_the_seed_decides_and_a_new_covariate_changes_nothing_else():
 def test_bad_designs(options, message):
     with pytest.raises(InputError, match=message):
         make_design(**{"subjects": 3, "times": 4} | options)
+
+
+def test_a_design_too_large_for_memory_is_refused(monkeypatch):
+    many = {f"x{number}": "normal" for number in range(100)}
+    for arguments in ({"times": range(10**15)}, {"times": 40, "covariates": many}):
+        with pytest.raises(InputError, match="Keep"):
+            make_design(1_000_000, **arguments)
+
+    def exhausted(*_):
+        raise MemoryError
+
+    monkeypatch.setattr(np, "nonzero", exhausted)
+    with pytest.raises(InputError, match="memory"):
+        make_design(10, 3)

@@ -17,7 +17,7 @@ pytestmark = pytest.mark.slow
 
 def call(*command, **options):
     result = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
-    assert result.returncode == 0, result.stderr
+    assert result.returncode == 0, result.stdout + result.stderr
     return result.stdout
 
 

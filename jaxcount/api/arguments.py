@@ -7,6 +7,9 @@ import pandas as pd
 
 from jaxcount.api.prepare import Prepared
 from jaxcount.api.request import Request
+from jaxcount.data.cells import parse_number
+from jaxcount.data.declared import by_column, simplest
+from jaxcount.data.names import fold
 from jaxcount.estimation.maximise import Plan
 from jaxcount.inference.record import Record
 from jaxcount.inference.saving.documents import Json
@@ -23,10 +26,16 @@ def arguments_to_json(prepared: Prepared, plan: Plan) -> Json:
         "complete": [name for name in used if name not in optional],
         "numeric": [name for name, values in used.items() if isinstance(values, np.ndarray)],
         "optional": optional,
+        "carried": list(prepared.rows.carried),
+    }
+    # A saved fit holds no ids.
+    real = {
+        name: words for name, words in by_column(request.real).items() if fold(name) != fold(model.subject)
     }
     return {
-        "missing": list(map(str, np.asarray(request.missing, object).ravel())),
-        "real": list(map(float, np.asarray(request.real, object).ravel())),
+        "missing": simplest(by_column(request.missing)),
+        "real": simplest({name: list(map(_typed, words)) for name, words in real.items()}),
+        "repeats": bool(request.repeats),
         "columns": columns,
         **{name: getattr(plan, name) for name in SEARCH},
     }
@@ -60,6 +69,18 @@ def request_of(record: Record, arguments: Json) -> Request:
         distal_family=model.distal_family.name if model.distal_family else None,
         frequency_weights=record.weights.get("frequency_weights"),
         sampling_weights=record.weights.get("sampling_weights"),
-        missing=tuple(arguments["missing"]),
-        real=tuple(arguments["real"]),
+        time=record.time,
+        repeats=arguments.get("repeats", False),
+        missing=arguments["missing"] or (),
+        real=arguments["real"] or (),
     )
+
+
+def cleaning_of(arguments: Json) -> dict[str, Any]:
+    """The arguments of `select_rows` that treat other data as the fitted data were treated."""
+    carried = arguments.get("columns", {}).get("carried", [])
+    return {"missing": arguments["missing"], "real": arguments["real"], "carried": carried}
+
+
+def _typed(word: str) -> float | str:
+    return word if np.isnan(number := parse_number(word)) or word.isalpha() else number

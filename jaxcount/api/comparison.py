@@ -5,6 +5,7 @@ from functools import partial
 
 from scipy.special import chdtrc
 
+from jaxcount.api.alignment import in_order_of
 from jaxcount.api.fitted import FitCore, Fitted
 from jaxcount.errors import InputError
 from jaxcount.estimation.accuracy import STABLE
@@ -44,7 +45,7 @@ def lr_test(
     seed: int = 0,
     progress: bool | None = None,
 ) -> LikelihoodRatioTest:
-    """Test a fit against a larger one that contains it, on the same rows. Their order does not matter.
+    """Test a fit against a larger one that contains it, on the same rows in any order. Either may come first.
 
     One variance, overdispersion or zero inflation tested against zero gets the mixture of chi-squares
     that its boundary calls for. Several at once get a parametric bootstrap, of 499 draws by default;
@@ -54,6 +55,7 @@ def lr_test(
         raise InputError("`lr_test` compares two results of `fit`.")
     smaller, larger = sorted((smaller, larger), key=lambda fit: fit.n_params)
     small, large = smaller._with_data(), larger._with_data()
+    small = small._replace(solution=in_order_of(small, large))
     _check_comparable(small, large)
     on_boundary = boundary_count(small.solution.objective, large.solution.objective)
     df, statistic = larger.n_params - smaller.n_params, 2 * (larger.loglik - smaller.loglik)
@@ -82,11 +84,11 @@ def lr_test(
 def _check_comparable(small: Fitted, large: Fitted) -> None:
     for fitted in (small, large):
         fitted.refuse_sampling_weights("A likelihood-ratio test")
-    samples = [fitted.prepared.sample for fitted in (small, large)]
+    samples = [fitted.solution.objective.sample for fitted in (small, large)]
     if not same_outcomes(*samples):
         raise InputError(
             f"The fits have different rows, outcomes or weights ({len(samples[0].y):,} and "
-            f"{len(samples[1].y):,} rows). Fit both to the same rows in the same order: drop those that "
+            f"{len(samples[1].y):,} rows). Fit both to the same rows: drop those that "
             "either model lacks a value for."
         )
     integrates = all(any(dimensions(fitted.prepared.model)) for fitted in (small, large))

@@ -8,11 +8,13 @@ import numpy as np
 import pandas as pd
 
 from jaxcount.data.checks import check_counts
+from jaxcount.data.declared import Codes
 from jaxcount.data.rows import select_rows
+from jaxcount.data.screening import Roles, screen
 from jaxcount.errors import InputError
 from jaxcount.inference.diagnosis import descriptives, regressions
 from jaxcount.inference.diagnosis.observations import Observations, grouping_columns, observe
-from jaxcount.options import check_level, check_seed, check_whole
+from jaxcount.options import check_flag, check_level, check_seed, check_whole
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -27,8 +29,9 @@ def describe(
     subject: str | None = None,
     time: str | None = None,
     by: str | Sequence[str] | None = None,
-    missing: Sequence[float | str] = (),
-    real: Sequence[float] = (),
+    missing: Codes = (),
+    real: Codes = (),
+    repeats: bool = False,
 ) -> "Description":
     """Means, variances, zeros, series lengths and missingness of a count, by wave and group.
 
@@ -42,8 +45,8 @@ def describe(
         The column of times. More than 40 different ones are cut into bins.
     by
         One or more columns whose combinations define the groups.
-    missing, real
-        Codes that mean missing, such as `[999]`; and counts that look like such codes but are real.
+    missing, real, repeats
+        As for `fit`.
     """
     for name, column in {"outcome": outcome, "subject": subject, "time": time}.items():
         if not isinstance(column, str) and (column is not None or name == "outcome"):
@@ -54,11 +57,23 @@ def describe(
         raise InputError(
             "`outcome`, `subject` and `time` must be different columns, and `by` not the outcome."
         )
-    rows = select_rows(data, needed, numeric=[outcome], subject=subject, missing=missing, optional=[outcome])
+    rows = select_rows(
+        data,
+        needed,
+        numeric=[outcome],
+        subject=subject,
+        missing=missing,
+        real=real,
+        optional=[outcome],
+        carried=groups,
+    )
     y, ones = rows.frame[outcome].to_numpy(), np.ones(len(rows.subjects))
     if np.isnan(y).all():
         raise InputError(f"`{outcome}` is missing on every row. Check the codes given as missing.")
-    check_counts(np.nan_to_num(y), rows, outcome, real)
+    # A table by wave may well pool a person's rows, so `time` is only a candidate for the panel's time.
+    roles = Roles([outcome], [outcome], needed, numbers=[outcome], factors=needed)
+    rows = screen(rows, roles, repeats=check_flag("repeats", repeats))
+    check_counts(np.nan_to_num(y), rows, outcome)
     times = None if time is None else rows.frame[time]
     observations = observe(outcome, y, rows.person, times, rows.frame[groups], (ones, ones))
     return Description(rows.notes, observations, rows.subjects)

@@ -1,13 +1,14 @@
 """A fit's checks against its data."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
 
+import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
 from jaxcount.api.fitted import FitCore
-from jaxcount.data.rows import select_rows
 from jaxcount.errors import InputError
 from jaxcount.inference.diagnosis import checks, regressions
 from jaxcount.inference.diagnosis.observations import Observations, grouping_columns, likeliest_time, observe
@@ -53,15 +54,16 @@ class Diagnostics(FitCore):
         return checks.frequency_table(replicates, self.estimates.model.family.link, level)
 
     def residuals(self, effects: str = "average", *, draws: int | None = None, seed: int = 0) -> pd.DataFrame:
-        """Randomised quantile residuals of the fitted rows, on a `uniform` and a `normal` scale.
+        """Randomised quantile residuals, `uniform` and `normal`, on the data's index; NaN on dropped rows.
 
         With `effects="average"` a person's residuals correlate. With `"subject"` they are given one draw
         of the person's class and effects from their posterior, and are independent if the model holds.
         """
         given = "drawn" if check_choice("effects", effects, _EFFECTS) == "subject" else effects
-        uniform = self._replicates(given, draws, seed).quantiles
-        index = self._with_data().prepared.rows.frame.index
-        return pd.DataFrame({"uniform": uniform, "normal": ndtri(uniform)}, index, copy=True)
+        rows = self._with_data().prepared.rows
+        uniform = np.full(len(rows.source), np.nan)
+        uniform[rows.positions] = self._replicates(given, draws, seed).quantiles
+        return pd.DataFrame({"uniform": uniform, "normal": ndtri(uniform)}, rows.source.index)
 
     def count_tests(self, *, draws: int | None = None, seed: int = 0) -> pd.DataFrame:
         """Two-sided tests of the number of zeros and of the dispersion within persons.
@@ -136,9 +138,20 @@ class Diagnostics(FitCore):
         return [name for name in columns_of(*expressions) if name != model.subject]
 
     @cached_property
-    def _default_time(self) -> str | None:
+    def _formula_time(self) -> str | None:
+        """The predictor that stands for time. It may be a centred copy of the fit's `time`."""
+        if self.time in self._predictor_columns:
+            return self.time
         rows = self._with_data().prepared.rows
         return likeliest_time(rows.frame[self._predictor_columns], rows.person)
+
+    @cached_property
+    def _default_time(self) -> str | None:
+        """The fit's `time`, unless it has gaps or the data that a saved fit was given lack it."""
+        if self.time is not None:
+            with suppress(InputError):
+                return self._observations(self.time).time_name
+        return self._formula_time
 
     def _observations(self, time: str | None, by: str | Sequence[str] | None = None) -> Observations:
         """`time` and `by` may be any columns of the data."""
@@ -149,8 +162,7 @@ class Diagnostics(FitCore):
             raise InputError(f"`time` is {time!r}; it must be the name of the column of times.")
         frame = rows.frame
         if others := [name for name in (time, *groups) if name is not None and name not in frame]:
-            source = rows.source.iloc[rows.positions].set_axis(frame.index)
-            more = select_rows(source, [], optional=others, missing=prepared.request.missing).frame
+            more = rows.other(others)
             for name, gaps in more.isna().items():
                 if gaps.any():
                     raise InputError(

@@ -1,6 +1,5 @@
 """A person-level outcome: its values, and the family that they imply."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -15,9 +14,7 @@ from jaxcount.model.outcomes import checked_outcome
 from jaxcount.options import check_choice
 
 
-def distal_outcome(
-    formula: Formula, family: str | None, rows: Rows, real: Sequence[float] = ()
-) -> tuple[np.ndarray, str]:
+def distal_outcome(formula: Formula, family: str | None, rows: Rows) -> tuple[np.ndarray, str]:
     """One value for each person, NaN where it is missing; and the name of its family."""
     columns = [name for name in formula.columns if name not in formula.predictor_columns]
     persons = person_table(rows, columns)
@@ -36,7 +33,7 @@ def distal_outcome(
         values[known] = persons.loc[known, columns[0]] == both[1]
     else:
         own = replace(rows, frame=persons[known], person=np.flatnonzero(known))
-        values[known] = checked_outcome(formula, FAMILIES[family], own, real)
+        values[known] = checked_outcome(formula, FAMILIES[family], own)
     return values, family
 
 

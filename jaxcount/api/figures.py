@@ -29,7 +29,7 @@ _GRID_POINTS = 30
 
 
 class Figures(Diagnostics, Predictions):
-    """`time` names the column of times, by default the formula's. `by` names columns of groups."""
+    """`time` is the column of times: by default the fit's, or else the formula's. `by` names groups."""
 
     def figures(self, time: str | None = None, by: By = None) -> dict[str, "Figure"]:
         """The figures that suit this fit, by title.
@@ -96,7 +96,10 @@ class Figures(Diagnostics, Predictions):
         """
         from jaxcount.report.figures.trajectories import plot_marginal_means
 
-        label, data = _MEANS[check_choice("kind", kind, _MEANS)], self._observations(time, by)
+        label, data = (
+            _MEANS[check_choice("kind", kind, _MEANS)],
+            self._observations(self._time_or_none(time), by),
+        )
         name, values, groups = data.require_time(), np.unique(data.time), list(data.groups.columns)
         if name in groups:
             raise InputError(f"`{name}` is both `time` and in `by`. Name it once.")
@@ -132,9 +135,8 @@ class Figures(Diagnostics, Predictions):
         """A quantile plot of `residuals`, and their quartiles along `time` or any other numeric column."""
         from jaxcount.report.figures.counts import plot_residuals
 
-        return plot_residuals(
-            self._observations(time), self.residuals(effects, seed=seed)["uniform"].to_numpy()
-        )
+        uniform = self.residuals(effects, seed=seed)["uniform"].to_numpy()
+        return plot_residuals(self._observations(time), uniform[self._with_data().prepared.rows.positions])
 
     def plot_regressions(self, time: str | None = None) -> "Figure":
         """Histograms of the intercepts and slopes of `person_regressions`."""
@@ -175,16 +177,21 @@ class Figures(Diagnostics, Predictions):
     def _data_plots(self, time: str | None, by: By) -> dict[str, Callable[[], "Figure"]]:
         model, link = self.estimates.model, self.estimates.model.family.link
         data = self._observations(time, by)
+        along = self._time_or_none(time)
         time, plots = data.time_name, dict[str, Callable[[], "Figure"]]()
         if by is None and self.classes == 1:
             frame = self._with_data().prepared.rows.frame
-            by = [name for name in self._predictor_columns if name != time and frame[name].nunique() <= 4][:1]
+            by = [
+                name
+                for name in self._predictor_columns
+                if name not in (time, along) and frame[name].nunique() <= 4
+            ][:1]
         if time is not None:
             panels = by if self.classes == 1 else None
             plots["Fitted and observed trajectories"] = partial(self.plot_trajectories, time, panels)
-        if time in self._predictor_columns:
+        if along in self._predictor_columns:
             modelled = [name for name in grouping_columns(by, None) if name in self._predictor_columns]
-            plots["Marginal means"] = partial(self.plot_marginal_means, time, modelled)
+            plots["Marginal means"] = partial(self.plot_marginal_means, along, modelled)
         if time is not None and link == "log":
             plots["Share above zero, and mean of the positive counts"] = partial(
                 self.plot_two_parts, time, by
@@ -204,7 +211,7 @@ class Figures(Diagnostics, Predictions):
         return plots
 
     def _time_or_none(self, time: str | None) -> str | None:
-        return self._default_time if time is None and self._fitted else time
+        return self._formula_time if time is None and self._fitted else time
 
     @property
     def _class_labels(self) -> list[str]:

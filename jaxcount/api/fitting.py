@@ -10,6 +10,7 @@ from jaxcount.api.prepare import Prepared, prepare
 from jaxcount.api.request import MAX_CLASSES, Fixed, Formulas, Request
 from jaxcount.api.result import Fit, make_fit
 from jaxcount.api.values import Given, read_values
+from jaxcount.data.declared import Codes
 from jaxcount.errors import InputError
 from jaxcount.estimation.accuracy import MAX_GRID
 from jaxcount.estimation.maximise import MOST_STARTS, Estimator, Plan, Report, Task
@@ -36,6 +37,8 @@ def fit(
     zero_inflated: Formulas | None = None,
     correlated: bool = False,
     subject: str | None = None,
+    time: str | None = None,
+    repeats: bool = False,
     classes: int | None = None,
     never_users: bool = False,
     common: str | Sequence[str] = (),
@@ -46,8 +49,8 @@ def fit(
     distal_family: str | None = None,
     frequency_weights: str | None = None,
     sampling_weights: str | None = None,
-    missing: Sequence[float | str] = (),
-    real: Sequence[float] = (),
+    missing: Codes = (),
+    real: Codes = (),
     nodes: int | Literal["auto"] = "auto",
     starts: int | None = None,
     start_values: Given | None = None,
@@ -77,6 +80,10 @@ def fit(
         Whether the random effects of the two parts correlate.
     subject
         The person column; needed only if there is no random term.
+    time
+        The column of times, for the checks of the panel and for figures. By default, the one `read` made.
+    repeats
+        Whether rows that repeat a person and a time, or a whole row, are observations of their own.
     classes
         One by default, or as many as `formula` lists.
     never_users
@@ -92,7 +99,8 @@ def fit(
     frequency_weights, sampling_weights
         Columns of person weights. Sampling weights always get sandwich errors.
     missing, real
-        Codes that mean missing, such as ``[999]``; and counts that look like such codes but are real.
+        Codes that mean missing, and values that look like codes or slips but are real. Each is for all
+        columns, as in ``[999]``, or by column, as in ``{"sex": [9]}``.
     nodes
         Quadrature nodes for each dimension; 1 is Laplace. "auto" adds nodes until the log-likelihood is
         stable to 0.01.

@@ -9,8 +9,10 @@ import pandas as pd
 
 from jaxcount.api.distal import distal_outcome, two_values
 from jaxcount.api.request import Request
+from jaxcount.api.roles import roles_of
 from jaxcount.data.checks import person_values, person_weights
 from jaxcount.data.rows import Rows, select_rows
+from jaxcount.data.screening import screen
 from jaxcount.errors import InputError
 from jaxcount.likelihood.families import FAMILIES
 from jaxcount.model.design import learn_design
@@ -33,6 +35,11 @@ class Prepared:
     frequencies: np.ndarray
 
     @property
+    def time(self) -> str | None:
+        """The column of times, where the user or `read` has named it."""
+        return self.rows.time or self.request.time
+
+    @property
     def score_weights(self) -> np.ndarray:
         """Each person's weight in an outer product of scores."""
         return self.sample.weights**2 / self.frequencies
@@ -44,7 +51,10 @@ def prepare(request: Request, data: Any, outcomes: bool = True) -> Prepared:
 
 
 def shared_rows(requests: Sequence[Request], data: Any, outcomes: bool = True) -> Rows:
-    """The rows that all of these models can use, so that their likelihoods compare."""
+    """The rows that all of these models can use, so that their likelihoods compare.
+
+    Data with `outcomes` are the user's own, and are screened.
+    """
     columns, numeric, optional, subjects = [], [], [], set()
     for request in requests:
         subjects.add(request.person_column)
@@ -65,11 +75,31 @@ def shared_rows(requests: Sequence[Request], data: Any, outcomes: bool = True) -
         raise InputError(
             f"The models group rows by different columns: {sorted(map(str, subjects))}. Use one."
         )
-    subject, missing = next(iter(subjects), None), requests[0].missing
-    return select_rows(data, columns, numeric=numeric, subject=subject, missing=missing, optional=optional)
+    subject, first, roles = next(iter(subjects), None), requests[0], roles_of(requests)
+    rows = select_rows(
+        data,
+        columns,
+        numeric=numeric,
+        subject=subject,
+        missing=first.missing,
+        real=first.real,
+        optional=optional,
+        carried={*columns, str(subject)} - {*roles.outcomes, first.time},
+    )
+    return screen(rows, roles, first.time, first.repeats) if outcomes else rows
 
 
 def prepare_rows(request: Request, rows: Rows, outcomes: bool = True) -> Prepared:
+    try:
+        return _code_rows(request, rows, outcomes)
+    except InputError as error:
+        if len(rows.positions) == len(rows.source):
+            raise
+        # What is left may have a fault, such as a constant time, that the user's data do not show.
+        raise InputError(f"{error} Before that: {rows.notes[0]}") from None
+
+
+def _code_rows(request: Request, rows: Rows, outcomes: bool) -> Prepared:
     formulas, family = request.formulas, FAMILIES[request.family]
     parts, designs = {}, {}
     for name, by_class in formulas.items():
@@ -81,11 +111,7 @@ def prepare_rows(request: Request, rows: Rows, outcomes: bool = True) -> Prepare
         designs[name] = parts[name].unite([design for _, design in learned.values()])
 
     frequencies, weights = _weights(request, rows)
-    y = (
-        checked_outcome(formulas["count"][-1], family, rows, request.real)
-        if outcomes
-        else np.zeros(len(rows.person))
-    )
+    y = checked_outcome(formulas["count"][-1], family, rows) if outcomes else np.zeros(len(rows.person))
     sample = Sample(y, rows.person, designs, weights)
     model = Model(
         family,
@@ -127,7 +153,7 @@ def _add_distal(
     formula = model.parts["distal"].distinct[0].formula
     values, family = np.zeros(sample.size), request.distal_family
     if outcomes:
-        values, family = distal_outcome(formula, family, rows, request.real)
+        values, family = distal_outcome(formula, family, rows)
     on_effects = model.classes == 1 and bool(model.effects_of("count"))
     latent = latent_design(sample, rows.frame, model.parts["count"].fixed_names) if on_effects else None
     chosen = FAMILIES[check_choice("distal_family", family or "bernoulli", FAMILIES)]

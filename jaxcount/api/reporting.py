@@ -33,7 +33,7 @@ class Reporting(Figures):
     def report(self, path: str | os.PathLike[str], overwrite: bool = False, time: str | None = None) -> None:
         """Write one HTML file of findings, tables, figures and methods. It works offline and names no person.
 
-        `time` is the column that figures take as time; by default, the likeliest of the formula's.
+        `time` is the column that figures take as time; by default the fit's, or else the formula's.
         """
         check_writable(path, overwrite)
         write_text(path, fit_report(self._material(time)), overwrite)

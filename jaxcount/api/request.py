@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeGuard
 
+from jaxcount.data.declared import Codes
 from jaxcount.errors import InputError
 from jaxcount.likelihood.families import FAMILIES, CountFamily
 from jaxcount.model.formula import Formula, parse_formula
@@ -35,13 +36,16 @@ class Request:
     distal_family: str | None = None
     frequency_weights: str | None = None
     sampling_weights: str | None = None
-    missing: Sequence[float | str] = ()
-    real: Sequence[float] = ()
+    time: str | None = None
+    repeats: bool = False
+    missing: Codes = ()
+    real: Codes = ()
 
     def __post_init__(self) -> None:
-        for name in ("subject", "frequency_weights", "sampling_weights"):
+        for name in ("subject", "time", "frequency_weights", "sampling_weights"):
             if not isinstance(value := getattr(self, name), str | None):
                 raise InputError(f"`{name}` must be the name of a column, not a {type(value).__name__}.")
+        check_flag("repeats", self.repeats)
         if not isinstance(self.common, str | list | tuple) or not all(
             isinstance(key, str) for key in self.common
         ):

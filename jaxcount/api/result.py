@@ -69,6 +69,7 @@ def make_fit(
         bic_n=bic_n,
         seed=plan.seed,
         weights={name: column for name, column in weights.items() if column is not None},
+        time=prepared.time,
         _arguments=arguments_to_json(prepared, plan),
         _fitted=Fitted(prepared, solution, plan),
     )

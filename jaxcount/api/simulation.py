@@ -1,6 +1,7 @@
 """Simulated data from given parameters."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,10 @@ import pandas as pd
 
 from jaxcount.api.prepare import Prepared, prepare
 from jaxcount.api.request import Formulas, Request
+from jaxcount.api.roles import roles_of
 from jaxcount.api.values import Given, classes_given, read_values
+from jaxcount.data.provenance import forget
+from jaxcount.data.screening import vouch_for
 from jaxcount.errors import InputError
 from jaxcount.likelihood.simulation import draw_sample
 from jaxcount.model.slots import Slots, list_slots
@@ -99,7 +103,7 @@ def simulated_frame(prepared: Prepared, values: Values, seed: int) -> pd.DataFra
     model, rows = prepared.model, prepared.rows
     sample, klass = draw_sample(model, values, prepared.sample, np.random.default_rng(check_seed(seed)))
     outcomes = {"count": sample.y} | ({} if sample.distal is None else {"distal": sample.distal[rows.person]})
-    frame = rows.source.copy()
+    frame, columns = rows.source.copy(), {}
 
     def put(name: str, drawn: np.ndarray, whole: bool) -> None:
         column = np.full(len(frame), np.nan)
@@ -108,7 +112,12 @@ def simulated_frame(prepared: Prepared, values: Values, seed: int) -> pd.DataFra
 
     for part, drawn in outcomes.items():
         formula = model.parts[part].distinct[0].formula
-        put(str(formula.outcome_column or formula.outcome), drawn, model.family_of(part).link != "identity")
+        name = str(formula.outcome_column or formula.outcome)
+        put(name, drawn, model.family_of(part).link != "identity")
+        columns[name] = drawn
+        forget(frame, name)
     if model.classes > 1:
         put("true_class", klass[rows.person] + 1, whole=True)
+    roles = replace(roles_of([prepared.request]), outcomes=list(columns)[:1])
+    vouch_for(frame, replace(rows, source=frame, frame=rows.frame.assign(**columns)), roles)
     return frame

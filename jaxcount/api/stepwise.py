@@ -8,8 +8,10 @@ import numpy as np
 
 from jaxcount.api.fitted import FitCore
 from jaxcount.api.prepare import Prepared, distal_outcome
+from jaxcount.api.roles import formula_roles, is_counted, outcome_columns
 from jaxcount.data.checks import person_values
 from jaxcount.data.rows import Rows, select_rows
+from jaxcount.data.screening import screen_columns
 from jaxcount.errors import InputError
 from jaxcount.inference.stepwise.methods import METHODS, FirstStep
 from jaxcount.inference.stepwise.regression import DENSITIES
@@ -82,9 +84,9 @@ class Stepwise(FitCore):
         """
         if family is not None:
             check_choice("family", family, DENSITIES)
-        parsed, rows = self._person_rows(formula, has_outcome=True)
+        parsed, rows = self._person_rows(formula, has_outcome=True, family=family)
         try:
-            y, family = distal_outcome(parsed, family, rows, self._with_data().prepared.request.real)
+            y, family = distal_outcome(parsed, family, rows)
         except InputError as error:
             raise InputError(str(error).replace("distal_family=", "family=")) from None
         analysis = self._analysis(parsed, rows, ~np.isnan(y), method, draws, seed)
@@ -93,7 +95,7 @@ class Stepwise(FitCore):
         shared = [str(term) for term in (common if isinstance(common, list | tuple) else [common])]
         return regress_outcome(analysis, y[analysis.used], family, shared)
 
-    def _person_rows(self, text: str, has_outcome: bool) -> tuple[Formula, Rows]:
+    def _person_rows(self, text: str, has_outcome: bool, family: str | None = None) -> tuple[Formula, Rows]:
         if self.classes == 1:
             raise InputError("A stepwise analysis compares classes, and this fit has one. Fit 2 or more.")
         formula = parse_formula(text, "formula", has_outcome)
@@ -102,7 +104,10 @@ class Stepwise(FitCore):
         if not formula.fixed:
             raise InputError("`formula` has no term. An intercept alone is written 1.")
         _refuse_reuse(formula, self.estimates.model)
-        return formula, _rows_of_fitted_persons(formula, self._with_data().prepared)
+        rows = _rows_of_fitted_persons(formula, self._with_data().prepared)
+        counts = outcome_columns(formula) if is_counted(family) else []
+        notes = screen_columns(rows, formula_roles([formula], [], counts))
+        return formula, replace(rows, notes=(*rows.notes, *notes))
 
     def _analysis(
         self, formula: Formula, rows: Rows, known: np.ndarray, method: str, draws: int, seed: int
@@ -145,6 +150,7 @@ def _rows_of_fitted_persons(formula: Formula, prepared: Prepared) -> Rows:
         numeric=[name for name in formula.numeric_columns if name in formula.predictor_columns],
         subject=prepared.model.subject,
         missing=prepared.request.missing,
+        real=prepared.request.real,
         optional=formula.columns,
     )
     person = prepared.rows.subjects.get_indexer(rows.subjects)[rows.person]

@@ -20,6 +20,7 @@ from jaxcount.cli.settings import (
     SimulateSettings,
     Variant,
 )
+from jaxcount.data.declared import EVERY_COLUMN, simplest
 from jaxcount.errors import InputError
 
 Kind = TypeVar("Kind", bound=Settings)
@@ -105,7 +106,18 @@ def _from_text(name: str, value: Any) -> Any:
         return value.replace(",", " ").split()
     if name == "fixed":
         return _fixed_values(value)
+    if name in ("missing", "real"):
+        return _codes(value)
     return value
+
+
+def _codes(entries: list[str]) -> Any:
+    table: dict[str, list[str]] = {}
+    for entry in entries:
+        column, _, code = entry.partition("=")
+        column, code = (column, code) if column and code else (EVERY_COLUMN, entry)
+        table.setdefault(column, []).append(code)
+    return simplest(table)
 
 
 def _fixed_values(entries: list[str]) -> dict[str, Any]:
@@ -131,6 +143,8 @@ def class_range(classes: Any) -> Any:
 def validate(kind: type[Kind], keys: Mapping[str, Any], given: Mapping[str, Any], source: Path | str) -> Kind:
     merged = {**keys, **{name: value for name, value in given.items() if name not in _READING}}
     reading = {name: value for name, value in given.items() if name in _READING}
+    if "time" in given and isinstance(keys.get("read"), dict) and "time" in keys["read"]:
+        reading["time"] = given["time"]
     if reading and isinstance(keys.get("read", {}), dict):
         merged["read"] = keys.get("read", {}) | reading
     try:

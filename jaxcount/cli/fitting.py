@@ -13,7 +13,8 @@ import pandas as pd
 import jaxcount
 from jaxcount.cli.config import fit_settings, simulate_settings
 from jaxcount.cli.inputs import fit_data, parameter_table, prediction_rows
-from jaxcount.cli.results import Results, check_outputs
+from jaxcount.cli.leftovers import earlier_results
+from jaxcount.cli.results import Results, check_outputs, is_input
 from jaxcount.cli.settings import EnumerateSettings, FitArguments, FitSettings
 from jaxcount.cli.unfinished import Unfinished
 from jaxcount.data.output import table_format
@@ -87,8 +88,12 @@ def _begin(
         table_format(settings.posterior)
         targets.append(Path(settings.posterior).expanduser())
     inputs = [source, settings.data, settings.simulate, settings.predict, settings.start_values]
+    inputs.append(simulation.data if simulation else None)
     for target in targets:
-        check_outputs([target], results.may_replace(target), [*inputs, simulation and simulation.data])
+        check_outputs([target], results.may_replace(target), inputs)
+    if results.folder and results.overwrite:
+        earlier = earlier_results(results.folder, names)
+        results.earlier = [path for path in earlier if not is_input(path, inputs)]
 
     data, arguments = fit_data(settings), _arguments(settings)
     if settings.read is not None:

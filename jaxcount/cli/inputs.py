@@ -8,6 +8,7 @@ import pandas as pd
 import jaxcount
 from jaxcount.cli.config import simulate_settings
 from jaxcount.cli.settings import ClassSettings, FitSettings, ModelSettings, SimulateSettings
+from jaxcount.data.declared import by_column
 from jaxcount.data.names import fold
 from jaxcount.data.reading import read
 from jaxcount.data.synthetic import make_design
@@ -20,27 +21,33 @@ _DATE_KEYS = ("date", "time", "unit", "date_format")
 
 def fit_data(settings: FitSettings) -> Any:
     if settings.simulate is None:
-        return _file_data(settings, settings.missing)
+        return _file_data(settings)
     if settings.read is not None:
         raise InputError("Simulated data need no reading options. Leave them out, or add --data FILE.")
     return simulated_data(simulate_settings(Path(settings.simulate)))
 
 
-def _file_data(settings: FitSettings | SimulateSettings, missing: list | None = None) -> Any:
+def _file_data(settings: FitSettings | SimulateSettings) -> Any:
     """Without reading options this is the path, so that the model's own names can find the header."""
     if settings.read is None:
         return settings.data
-    options = settings.read.given()
-    if missing:
-        if "missing" in options:
-            raise InputError("Give `missing` either as a list or by column in [read], not both.")
-        options["missing"] = missing
-    return read(settings.data, subject=_subject(settings), **options)
+    return read(settings.data, subject=_subject(settings), **_read_options(settings))
+
+
+def _read_options(settings: FitSettings | SimulateSettings) -> dict[str, Any]:
+    """With the arguments that `read` shares with `fit`."""
+    options = settings.read.given() if settings.read else {}
+    if isinstance(settings, FitSettings):
+        codes = by_column(options.get("missing", ()))
+        for name, words in by_column(settings.missing or ()).items():
+            codes.setdefault(name, []).extend(words)
+        options = ({"time": settings.time} if settings.time else {}) | options | {"missing": codes}
+    return options
 
 
 def prediction_rows(settings: FitSettings, fitted: Any) -> pd.DataFrame:
     """The rows to predict on. Their dates count from the origin of the fitted data."""
-    options = settings.read.given() if settings.read else {}
+    options = _read_options(settings)
     rows = read(settings.predict)
     if "date" not in options or fold(options.get("time", "time")) in map(fold, rows.columns):
         return rows

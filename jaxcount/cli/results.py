@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -14,10 +15,14 @@ from jaxcount.data.output import write_csv
 from jaxcount.errors import InputError
 
 
-def check_outputs(targets: Iterable[Path], overwrite: bool, inputs: Sequence[object]) -> None:
+def is_input(path: Path, inputs: Sequence[object]) -> bool:
     files = [source for source in inputs if isinstance(source, str | Path) and os.path.exists(source)]
+    return os.path.exists(path) and any(path.samefile(source) for source in files)
+
+
+def check_outputs(targets: Iterable[Path], overwrite: bool, inputs: Sequence[object]) -> None:
     for target in targets:
-        if os.path.exists(target) and any(target.samefile(source) for source in files):
+        if is_input(target, inputs):
             raise InputError(f"{target} is an input of this run and is never replaced. Choose another --out.")
         check_writable(target, overwrite)
 
@@ -32,6 +37,8 @@ class Results:
     unfinished: Unfinished | None = None
     written: list[str] = field(default_factory=list)
     status: int = 0
+    # An earlier run's files. They stay until this run has a result of its own to write.
+    earlier: list[Path] = field(default_factory=list)
 
     def may_replace(self, path: Path) -> bool:
         return self.overwrite or bool(self.unfinished and self.unfinished.wrote(path))
@@ -40,6 +47,12 @@ class Results:
         if self.folder is not None:
             self.export(self.folder / name, writer)
             self.written.append(name)
+            self._remove_earlier(but=self.folder / name)
+
+    def _remove_earlier(self, but: Path) -> None:
+        while self.earlier:
+            if (path := self.earlier.pop()) != but:
+                self.attempt(f"removing the earlier {path.name}", partial(path.unlink, missing_ok=True))
 
     def export(self, path: Path, writer: Callable[[Path, bool], object]) -> None:
         if self.unfinished is None:

@@ -11,6 +11,7 @@ from typing import Any, ClassVar, Literal
 Formulas = str | list[str]
 Parts = dict[str, dict[str, float]]
 Texts = list[str]
+Codes = list[float | str] | dict[str, list[float | str]]
 
 
 def _option(description: str, metavar: str | None = None, typed_as: Any = str) -> Any:
@@ -32,13 +33,16 @@ class ReadSettings(Settings):
     """The arguments of `read`, apart from `subject`."""
 
     names: str | list[str] | None = _option('The columns of a file with no header: "id y1-y6".', "NAMES")
+    format: str | None = _option('Its fixed columns, as in Mplus: "F3.0, 6F2.0".', "FORMAT")
     sheet: int | str | None = _option("A workbook's sheet, by name or number.", "SHEET")
     decimal: str | None = _option("The decimal mark, where 1,200 is ambiguous.", ".|,")
+    encoding: str | None = _option("The file's encoding, such as cp1251.", "NAME")
     wide: str | list[str] | dict[str, str | list[str]] | None = _option(
         "A variable in wide form: cigs for cigs1, cigs2 ... Repeatable.", "STEM", Texts
     )
     times: list[float] | None = _option("The times of the wide columns, such as 0,6,12.", "T,T,...")
-    time: str | None = _option("The name of the time column that --wide or --date makes.", "NAME")
+    # The option --time, which `fit` has too, sets this.
+    time: str | None = None
     date: str | None = _option("A column of dates to turn into time.", "COLUMN")
     origin: str | datetime.date | datetime.datetime | None = _option(
         "When time is 0: each person's first date, a column or a date.", "first|COLUMN|DATE"
@@ -77,6 +81,8 @@ class ModelSettings(Settings):
 class FitArguments(ModelSettings):
     """The arguments of `fit`, apart from `data`."""
 
+    time: str | None = _option("The column of times, or a name for that of --wide or --date.", "COLUMN")
+    repeats: bool | None = _option("Accept several rows for one person and time.", typed_as=bool)
     classes: int | None = _option("The number of latent classes.", "K")
     common: str | list[str] | None = _option(
         "A part (random) or term (count:male) that is equal in all classes. Repeatable.", "NAME", Texts
@@ -87,8 +93,12 @@ class FitArguments(ModelSettings):
     reference_class: int | None = _option("The reference of --membership; by default the largest.", "K")
     frequency_weights: str | None = _option("How many persons each one stands for.", "COLUMN")
     sampling_weights: str | None = _option("Survey weights of persons.", "COLUMN")
-    missing: list[float | str] | None = _option("A code that means missing. Repeatable.", "CODE", Texts)
-    real: list[float] | None = _option("An isolated 999 or 9999 that is a real count.", "COUNT", Texts)
+    missing: Codes | None = _option(
+        "A code that means missing: 999 in all columns, or sex=9 in one. Repeatable.", "[COLUMN=]CODE", Texts
+    )
+    real: Codes | None = _option(
+        "A value that only looks like a code or a slip. Repeatable.", "[COLUMN=]VALUE", Texts
+    )
     nodes: int | Literal["auto"] | None = _option("Quadrature nodes per dimension; 1 is Laplace.", "N|auto")
     starts: int | None = _option("The number of random starts of a mixture.", "N")
     start_values: str | Parts | list[Parts] | None = _option("One more start: an earlier params.csv.", "FILE")

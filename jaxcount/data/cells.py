@@ -5,8 +5,9 @@ Text is examined once for each distinct value, so long columns cost little more 
 
 import datetime
 import re
+import string
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,7 +18,9 @@ from jaxcount.data.wording import offenders
 from jaxcount.errors import InputError
 
 # "None" is left out: it is a common name for a level, as in a treatment column.
-BLANKS = frozenset({"", ".", "NA", "N/A", "n/a", "#N/A", "#NULL!", "<NA>", "NaN", "nan", "NULL", "null"})
+_EMPTY = ("", ".", "NA", "N/A", "n/a", "#N/A", "#NULL!", "<NA>", "NaN", "nan", "NULL", "null")
+# Stata and SAS write their other kinds of missing value as .a to .z.
+BLANKS = frozenset([*_EMPTY, *(f".{letter}" for letter in string.ascii_letters + "_")])
 
 _NUMBER = re.compile(r"[-+\u2212]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|inf(?:inity)?)", re.IGNORECASE)
 _FORMATTED_NUMBER = re.compile(r"[-+(]?[$€£]?\s?-?\d[\d.,'\u2019\s]*[%$€£)-]?")
@@ -40,9 +43,10 @@ class MissingCodes:
     words: frozenset[str]
 
     @classmethod
-    def parse(cls, codes: Sequence[float | str]) -> "MissingCodes":
-        words = [str(code).strip() for code in np.asarray(codes, dtype=object).ravel()]
-        return cls(tuple(float(word) for word in words if _NUMBER.fullmatch(word)), BLANKS.union(words))
+    def parse(cls, words: Sequence[str], real: Sequence[str] = ()) -> "MissingCodes":
+        """`real` may take back a word such as NA, which is otherwise always missing."""
+        numbers = tuple(parse_number(word) for word in words if _NUMBER.fullmatch(word))
+        return cls(numbers, (BLANKS.difference(real) if real else BLANKS).union(words))
 
     def covers(self, word: str) -> bool:
         return word in self.words or (bool(self.numbers) and parse_number(word) in self.numbers)
@@ -53,6 +57,12 @@ def parse_number(word: str) -> float:
     if _NUMBER.fullmatch(word):
         return float(word.replace("\u2212", "-"))
     return _TRUTH.get(word.lower(), np.nan)
+
+
+def resembles_na(levels: Iterable[object]) -> bool:
+    """Whether NA could be one more of these levels, as among AA and CA, or EU and APAC."""
+    words = [str(level) for level in levels]
+    return any(len(word) == 2 for word in words) and all(re.fullmatch("[A-Z]{2,5}", word) for word in words)
 
 
 def holds_numbers(column: pd.Series) -> bool:

@@ -5,39 +5,37 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from jaxcount.data.cells import MissingCodes
-from jaxcount.data.codes import suspect_codes
+from jaxcount.data.labels import value_labels
 from jaxcount.data.rows import Rows
 from jaxcount.data.wording import offenders, show
 from jaxcount.errors import InputError
 
 MAX_COUNT = 1e9
+# The least number in the IBM format of transport files.
+_SAS_ZERO = 16.0**-65
+_IF_CODED = "If {0} means missing, pass missing=[{0}]."
 
 
-def check_counts(values: np.ndarray, rows: Rows, column: str, real: Sequence[float] = ()) -> None:
-    """Refuse anything but whole numbers from 0 to `MAX_COUNT`, and an isolated 999 that is not in `real`.
-
-    `values` has one entry for each kept row.
-    """
-    if_coded = "If {0} means missing, pass missing=[{0}]"
-    _refuse(values < 0, "negative value", values, rows, column, f"Counts start at 0. {if_coded}.")
-    too_large = f"The largest count allowed is {MAX_COUNT:,.0f}. {if_coded}."
+def check_counts(values: np.ndarray, rows: Rows, column: str) -> None:
+    """Refuse anything but whole numbers from 0 to `MAX_COUNT`. `values` has one entry for each kept row."""
+    _refuse(values < 0, "negative value", values, rows, column, f"Counts start at 0. {_IF_CODED}")
+    too_large = f"The largest count allowed is {MAX_COUNT:,.0f}. {_IF_CODED}"
     _refuse(values > MAX_COUNT, "oversized value", values, rows, column, too_large)
-    fractional = "Counts are whole numbers. For a rate, model the count and add offset(log(exposure))."
-    _refuse(values != np.rint(values), "fractional value", values, rows, column, fractional)
-    vouched = MissingCodes.parse(real).numbers
-    # A count of 99 is too often real to refuse; the rows' notes mention it.
-    if codes := [code for code in suspect_codes(values) if code > 99 and code not in vouched]:
-        remedy = (
-            f"The other counts are far smaller. If it means missing, pass missing={codes}; if it is a real "
-            f"count, pass real={codes} (--missing or --real on the command line)."
-        )
-        _refuse(np.isin(values, codes), "suspect value", values, rows, column, remedy)
+    fractional = values != np.rint(values)
+    remedy = "Counts are whole numbers. For a rate, model the count and add offset(log(exposure))."
+    if values[fractional.argmax()] == _SAS_ZERO:
+        remedy = "This is how pandas.read_sas gives a SAS zero. Pass the file's path, or round the column."
+    _refuse(fractional, "fractional value", values, rows, column, remedy)
 
 
 def check_binary(values: np.ndarray, rows: Rows, column: str) -> None:
-    remedy = "Code it as 0 and 1. If {0} means missing, pass missing=[{0}]."
-    _refuse((values != 0) & (values != 1), "non-binary value", values, rows, column, remedy)
+    other = (values != 0) & (values != 1)
+    remedy = f"Code it as 0 and 1. {_IF_CODED}"
+    if other.any() and len(both := np.unique(values)) == 2 and both[0] > 0:
+        labels = value_labels(rows.source, column) if column in rows.source else {}
+        low, high = (show(code) + (f" ({labels[code]})" if code in labels else "") for code in both)
+        remedy = f"Its values are {low} and {high}. Recode the event as 1 and the other as 0."
+    _refuse(other, "non-binary value", values, rows, column, remedy)
 
 
 def person_values(rows: Rows, column: str) -> np.ndarray:
@@ -93,4 +91,4 @@ def _refuse(bad: np.ndarray, noun: str, values: np.ndarray, rows: Rows, column: 
     """`{0}` in the remedy stands for the first bad value."""
     if bad.any():
         found = offenders(column, noun, bad, values, rows.frame.index)
-        raise InputError(f"{found}. {remedy.format(show(values[bad.argmax()]))}")
+        raise InputError(f"{found}. {remedy.replace('{0}', show(values[bad.argmax()]))}")

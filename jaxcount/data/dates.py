@@ -10,7 +10,7 @@ from pandas.tseries.api import guess_datetime_format
 
 from jaxcount.data.cells import BLANKS, clean_ids, factorize
 from jaxcount.data.names import fold, locate_columns
-from jaxcount.data.provenance import recall, remember
+from jaxcount.data.provenance import TABLE, recall, remember
 from jaxcount.data.wording import offenders, show
 from jaxcount.errors import InputError
 from jaxcount.options import check_choice
@@ -58,6 +58,21 @@ def add_elapsed(
     size = f" of {_DAYS[unit]} days" if unit in ("months", "years") else ""
     note = f"`{time}` is the time in {unit}{size} from {described} to `{date}`."
     remember(frame, time, origin=origin, unit=unit, note=note)
+    remember(frame, TABLE, time=time)
+
+
+def from_counts(counts: pd.Series, epoch: str | None, seconds: float) -> pd.Series:
+    """Dates from counts of so many seconds since an epoch; durations without one.
+
+    An impossible date stays a number, which is refused if the column is ever used.
+    """
+    start = np.datetime64(epoch or "1970-01-01", "us")
+    first, last = ((np.datetime64(day) - start) / np.timedelta64(1, "s") for day in ("1000", "9999-12-31"))
+    elapsed = counts.to_numpy(float) * seconds
+    impossible = (elapsed < first) | (elapsed > last)
+    spans = np.rint(np.where(impossible, np.nan, elapsed) * 1e6).astype("timedelta64[us]")
+    times = pd.Series(start + spans if epoch else spans, counts.index)
+    return times.astype(object).mask(impossible, counts) if impossible.any() else times
 
 
 def parse_dates(column: pd.Series, name: str, date_format: str | None) -> pd.Series:
@@ -97,6 +112,7 @@ def parse_dates(column: pd.Series, name: str, date_format: str | None) -> pd.Ser
         remedy = 'Correct it, declare it as missing, or state the format, as in date_format="%d/%m/%y".'
         if column.dtype.kind in "iuf":
             remedy = "If these are a spreadsheet's day numbers, format its cells as dates and save it again."
+            remedy += " If they count weeks or months, use the column as time, without `date`."
         raise refuse(min(unread.values(), key=np.sum, default=typed), "unreadable date", remedy)
     dates = readings[complete[0]]
     if (differ := typed & (dates != readings[complete[-1]])).any():

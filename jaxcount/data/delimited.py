@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,82 +17,105 @@ from jaxcount.data.layout import (
     FileOptions,
     find_header,
     guess_separator,
+    has_row_names,
     number_lines,
     split_records,
+    survey_rows,
 )
+from jaxcount.data.mplus import cut_fixed, join_wrapped
 from jaxcount.data.names import locate_columns
-from jaxcount.data.typed import check_header, read_ids, tidy
+from jaxcount.data.provenance import TABLE, remember
+from jaxcount.data.text import read_utf8
+from jaxcount.data.typed import check_header, keeps_na, read_ids, tidy
 from jaxcount.errors import InputError
 
-# A table has too little prose to tell one 8-bit code page from another, so only the commonest is offered.
-_ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
-_SAVE_AS_CSV = "Save it as CSV in UTF-8, or read it in Python and pass the frame."
 _CACHED_BYTES = 1 << 17
 
 
-def read_utf8(path: Path) -> bytes:
-    """A text file's contents, with every line ended by a line feed."""
-    try:
-        text = path.read_bytes()
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-    # ASCII is UTF-8 already, and detecting that would cost half as much as parsing it.
-    if not text.isascii() or b"\0" in text:
-        import chardet
-
-        encoding = chardet.detect(text, max_bytes=len(text) + 1, include_encodings=_ENCODINGS)["encoding"]
-        try:
-            text = text.decode(encoding or "utf-8").removeprefix("\ufeff").encode()
-        except UnicodeError:
-            raise InputError(f"{path} is not text in a known encoding. {_SAVE_AS_CSV}") from None
-        if b"\0" in text:
-            raise InputError(f"{path} holds null characters, so it is damaged or is not text. {_SAVE_AS_CSV}")
-    text = text.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in text else text
-    # Mplus and other old programs end a file with Ctrl-Z.
-    return text.removesuffix(b"\x1a")
+class _Table(NamedTuple):
+    names: list[str]
+    separator: str
+    body: bytes
+    # Where each record starts in the file.
+    lines: Sequence[int]
 
 
 def read_delimited(
     path: Path, wanted: Sequence[str], subject: str | None, options: FileOptions
 ) -> pd.DataFrame:
     """Every column of the file, indexed by line number."""
-    text = read_utf8(path)
+    text, code_page = read_utf8(path, options.encoding)
     if not text or text.isspace():
         raise InputError(f"{path} is empty.")
-    top = [line.decode().removesuffix("\n") for line in islice(io.BytesIO(text), HEADER_SEARCH_LINES)]
     try:
-        if options.names:
-            skipped, separator, names = 0, guess_separator(top), list(options.names)
-        else:
-            header, separator = find_header(top, wanted)
-            skipped = header + 1
-            names = [name.strip() for name in next(split_records(top[header], separator), [])]
-            check_header(names, path)
-        body = text[sum(len(line.encode()) + 1 for line in top[:skipped]) :]
-        if separator == " ":
-            body = body.replace(b"\t", b" ")
-            names = names if names[-1] else names[:-1]
-        places = locate_columns(names, wanted)
-        if not body or body.isspace():
-            raise InputError(f"{path} has a header but no rows.")
-        lines = number_lines(body, separator, len(names), skipped + 1, path)
-        decimal = options.decimal or ("," if separator == ";" else ".")
-        frame = _parse(body, separator, decimal, len(names), places[subject] if subject else None, options)
+        table = _without_header(text, options, path) if options.names else _with_header(text, wanted, path)
+        places = locate_columns(table.names, wanted)
+        decimal = options.decimal or ("," if table.separator == ";" else ".")
+        frame = _parse(table, decimal, places[subject] if subject else None, options)
     except (csv.Error, pd.errors.ParserError) as error:
         raise InputError(
             f"{path} is not a well-formed table. Look for a quotation mark that is never closed ({error})."
         ) from None
-    frame.index = pd.Index(lines)
-    return tidy(frame, names, wanted, subject, decimal, options.whole, path)
+    frame.index = pd.Index(table.lines)
+    frame = tidy(frame, table.names, wanted, subject, decimal, options.whole, path)
+    if code_page:
+        note = f"The file was read as {code_page}. If letters look wrong, give jc.read its `encoding`."
+        remember(frame, TABLE, note=note)
+    if "\ufffd".encode()[:1] in text:
+        remember(frame, TABLE, decoded=True)
+    return frame
 
 
-def _parse(
-    body: bytes, separator: str, decimal: str, width: int, subject_place: int | None, options: FileOptions
-) -> pd.DataFrame:
+def _top_lines(text: bytes) -> list[str]:
+    return [line.decode().removesuffix("\n") for line in islice(io.BytesIO(text), HEADER_SEARCH_LINES)]
+
+
+def _with_header(text: bytes, wanted: Sequence[str], path: Path) -> _Table:
+    top = _top_lines(text)
+    header, separator = find_header(top, wanted)
+    names = [name.strip() for name in next(split_records(top[header], separator), [])]
+    check_header(names, path)
+    # A question's text may run over several lines.
+    below = split_records("\n".join(top[header + 1 :]), separator)
+    ends = [(cells, below.line_num) for cells in islice(below, 2)]
+    extra = survey_rows([cells for cells, _ in ends])
+    skipped = header + 1 + (ends[extra - 1][1] if extra else 0)
+    body = text[sum(len(line.encode()) + 1 for line in top[:skipped]) :]
+    if separator == " ":
+        body = body.replace(b"\t", b" ")
+        names = names if names[-1] else names[:-1]
+    if has_row_names(top[skipped:], separator, len(names)):
+        names = ["", *names]
+    locate_columns(names, wanted)
+    if not body or body.isspace():
+        raise InputError(f"{path} has a header but no rows.")
+    return _Table(names, separator, body, number_lines(body, separator, len(names), skipped + 1, path, False))
+
+
+def _without_header(text: bytes, options: FileOptions, path: Path) -> _Table:
+    names = list(options.names)
+    is_free = str(options.format).strip(" ;").lower() == "free"
+    if options.format is not None and not is_free:
+        return _Table(names, "\t", *cut_fixed(text, options.format, len(names), path))
+    top = _top_lines(text)
+    separator = guess_separator(top)
+    body = text.replace(b"\t", b" ") if separator == " " else text
+    first = next(split_records(next(filter(str.strip, top), "").strip(" "), separator), [])
+    is_short = len(list(filter(None, first))) < len(names) != len(first)
+    if is_short and (joined := join_wrapped(body, separator, len(names), is_free, path)):
+        return _Table(names, separator, *joined)
+    return _Table(names, separator, body, number_lines(body, separator, len(names), 1, path, True))
+
+
+def _parse(parts: _Table, decimal: str, subject_place: int | None, options: FileOptions) -> pd.DataFrame:
+    names, separator, body, _ = parts
+    width = len(names)
     # pandas takes the table's width from its first line, which may be blank in the file.
     table = f"{separator.join(map(str, range(width)))}\n".encode() + body
 
-    def read(places: Sequence[int], dtype: type | None = None, in_chunks: bool = True) -> pd.DataFrame:
+    def read(
+        places: Sequence[int], dtype: type | None = None, in_chunks: bool = True, blanks: frozenset = BLANKS
+    ) -> pd.DataFrame:
         return pd.read_csv(
             io.BytesIO(table),
             sep=separator,
@@ -100,7 +124,7 @@ def _parse(
             index_col=False,
             decimal=decimal,
             keep_default_na=False,
-            na_values=list(BLANKS),
+            na_values=list(blanks),
             skipinitialspace=True,
             skip_blank_lines=False,
             low_memory=in_chunks,
@@ -112,6 +136,10 @@ def _parse(
     for place in range(width):
         if frame[place].dtype == object and pd.api.types.infer_dtype(frame[place]).startswith("mixed"):
             frame[place] = read([place], in_chunks=False)[place]
+        column = frame[place]
+        is_doubtful = column.dtype.kind == "O" and column.hasnans and keeps_na(column, names[place], options)
+        if is_doubtful and not _leaves_na_bare(body, column):
+            frame[place] = read([place], str, blanks=BLANKS - {"NA"})[place]
     # Reading ids as text doubles the time, so it is done only where numbers could merge 007 and 7.
     if subject_place is not None:
         if frame[subject_place].dtype.kind != "i" or _has_leading_zero(table):
@@ -125,6 +153,11 @@ def _parse(
                 if column.str.fullmatch(r"0\d+ *|\d{16,} *").any():
                     frame[heading] = column
     return frame
+
+
+def _leaves_na_bare(body: bytes, column: pd.Series) -> bool:
+    """R quotes text, so that its bare NA can only be a missing value."""
+    return b'"NA"' not in body and all(f'"{word}"'.encode() in body for word in column.dropna().head(1))
 
 
 def _has_leading_zero(table: bytes) -> bool:

@@ -1,48 +1,48 @@
 """Files of every format, told apart by their endings."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from jaxcount.data.cells import BLANKS
-from jaxcount.data.layout import HEADER_SEARCH_LINES, FileOptions, count_names, header_row
-from jaxcount.data.names import locate_columns
-from jaxcount.data.provenance import apply_labels
-from jaxcount.data.typed import check_header, read_ids, tidy
+from jaxcount.data import r_files, statistical, workbooks
+from jaxcount.data.delimited import read_delimited
+from jaxcount.data.labels import apply_labels
+from jaxcount.data.layout import FileOptions
+from jaxcount.data.provenance import TABLE, remember
 from jaxcount.errors import InputError
 
-_WORKBOOKS = {".xlsx", ".xlsm"}
-# The name of pyreadstat's function for each.
-_STATISTICAL = {
-    ".sav": "read_sav",
-    ".zsav": "read_sav",
-    ".por": "read_por",
-    ".dta": "read_dta",
-    ".sas7bdat": "read_sas7bdat",
-    ".xpt": "read_xport",
-}
-_UNREAD = {".feather", ".gz", ".json", ".ods", ".pkl", ".rda", ".rdata", ".rds", ".xls", ".zip"}
+_UNREAD = {".feather", ".gz", ".json", ".pkl", ".zip"}
+# It has a character for every byte, so a library passes text through it unchanged.
+_BYTES = "latin1"
 
 
 def read_file(path: Path, wanted: Sequence[str], subject: str | None, options: FileOptions) -> pd.DataFrame:
     """Every column, with rows numbered as in the file's own program. `wanted` helps to find the header."""
     suffix = path.suffix.lower()
-    if options.sheet is not None and suffix not in _WORKBOOKS:
-        raise InputError(f"`sheet` is given, but {path} is not an .xlsx workbook. Leave it out.")
     if suffix in _UNREAD:
         raise InputError(f"{path}: {suffix} files cannot be read. Save it as CSV, .xlsx or Parquet.")
-    if suffix in _WORKBOOKS:
-        return _read_workbook(path, wanted, subject, options)
-    if suffix not in _STATISTICAL and suffix != ".parquet":
-        from jaxcount.data.delimited import read_delimited
-
+    is_workbook, is_r = suffix in workbooks.ENGINES, suffix in r_files.ENDINGS
+    is_text = not (is_workbook or is_r or suffix in statistical.READERS or suffix == ".parquet")
+    for name, applies, reason in (
+        ("sheet", is_workbook or is_r, "is not an .xlsx or other workbook"),
+        ("names", is_workbook or is_text, "names its own columns"),
+        ("format", is_text, "is not a text file"),
+        ("encoding", not is_workbook and suffix not in (".parquet", ".por"), "states its own"),
+    ):
+        if getattr(options, name) not in (None, ()) and not applies:
+            raise InputError(f"`{name}` is given, but {path} {reason}. Leave it out.")
+    if is_text:
         return read_delimited(path, wanted, subject, options)
-    if options.names:
-        raise InputError(f"`names` is given, but {path} names its own columns. Leave it out.")
-    frame = _read_parquet(path) if suffix == ".parquet" else _read_statistical(path, _STATISTICAL[suffix])
+    with _opening(path):
+        if is_workbook:
+            sheets = workbooks.read_sheets(path)
+        else:
+            frame = _read_parquet(path) if suffix == ".parquet" else _read_labelled(path, wanted, options)
+    if is_workbook:
+        return workbooks.sheet_table(sheets, wanted, subject, options, path)
     frame.index = pd.RangeIndex(1, len(frame) + 1)
     return frame
 
@@ -53,7 +53,7 @@ def _opening(path: Path) -> Iterator[None]:
     try:
         path.stat()
         yield
-    except (ImportError, MemoryError):
+    except (ImportError, InputError, MemoryError):
         raise
     except Exception as error:
         if isinstance(error, OSError) and error.strerror:
@@ -64,80 +64,49 @@ def _opening(path: Path) -> Iterator[None]:
 
 
 def _read_parquet(path: Path) -> pd.DataFrame:
-    with _opening(path):
-        # Nullable, so that long ids beside an empty cell do not become floats.
-        frame = pd.read_parquet(path, dtype_backend="numpy_nullable")
+    from pyarrow.parquet import ParquetDataset
+
+    # Nullable, so that long ids beside an empty cell do not become floats.
+    frame = pd.read_parquet(path, dtype_backend="numpy_nullable")
     named = [name for name in frame.index.names if name is not None and name not in frame.columns]
-    return frame.reset_index(named) if named else frame
-
-
-def _read_statistical(path: Path, function: str) -> pd.DataFrame:
-    """pyreadstat empties the cells that hold declared missing codes."""
-    import pyreadstat
-
-    with _opening(path):
-        frame, metadata = getattr(pyreadstat, function)(str(path), dates_as_pandas_datetime=True)
-    for name, labels in metadata.variable_value_labels.items():
-        apply_labels(frame, name, labels)
+    frame = frame.reset_index(named) if named else frame
+    # Arrow restores only categoricals of text.
+    for column in (ParquetDataset(path).schema.pandas_metadata or {}).get("columns", []):
+        if column["pandas_type"] == "categorical" and column["name"] in frame:
+            frame[column["name"]] = frame[column["name"]].astype("category")
     return frame
 
 
-def _read_workbook(
-    path: Path, wanted: Sequence[str], subject: str | None, options: FileOptions
-) -> pd.DataFrame:
-    with _opening(path):
-        sheets = pd.read_excel(
-            path,
-            sheet_name=None,
-            header=None,
-            dtype=object,
-            engine="openpyxl",
-            keep_default_na=False,
-            na_values=list(BLANKS),
-        )
-    grid = sheets[_choose_sheet(sheets, wanted, options.sheet, path)]
-    grid.index = pd.RangeIndex(1, len(grid) + 1)
-    names = list(options.names)
-    if not names:
-        top = _top_rows(grid)
-        header = header_row(top, wanted)
-        names, grid = top[header], grid.iloc[header + 1 :]
-        check_header(names, path)
-    elif len(names) != grid.shape[1]:
-        raise InputError(f"{path} has {grid.shape[1]} columns, but `names` lists {len(names)}.")
-    frame = grid.infer_objects()
-    if subject is not None:
-        place = locate_columns(names, [subject])[subject]
-        frame[place] = read_ids(grid[place])
-    return tidy(frame, names, wanted, subject, options.decimal or ".", options.whole, path)
+def _read_labelled(path: Path, wanted: Sequence[str], options: FileOptions) -> pd.DataFrame:
+    def read(encoding: str | None) -> tuple[pd.DataFrame, dict]:
+        if path.suffix.lower() in statistical.READERS:
+            return statistical.read_statistical(path, encoding)
+        tables = r_files.read_r(path, encoding)
+        headers = {name: [table.values.columns.tolist()] for name, table in tables.items()}
+        return tables[workbooks.choose_table(headers, wanted, options.sheet, path)]
+
+    found = None
+    if options.encoding is None:
+        # The libraries give up on the whole file at one bad byte, even in a comment that nobody needs.
+        with suppress(Exception):
+            found = read(None)
+    frame, labels = found or _decoded(*read(_BYTES), options.encoding or "utf-8")
+    for name, own in labels.items():
+        if frame[name].dtype.kind not in "mM":
+            apply_labels(frame, name, own)
+    return frame
 
 
-def _top_rows(grid: pd.DataFrame) -> list[list[str]]:
-    rows = grid.head(HEADER_SEARCH_LINES).to_numpy()
-    return [["" if pd.isna(cell) else str(cell).strip() for cell in row] for row in rows]
+def _decoded(frame: pd.DataFrame, labels: dict, encoding: str) -> tuple[pd.DataFrame, dict]:
+    """From text that was read as `_BYTES`. A byte that the encoding lacks becomes U+FFFD."""
 
+    def decode(cell: Any) -> Any:
+        return cell.encode(_BYTES).decode(encoding, "replace") if isinstance(cell, str) else cell
 
-def _choose_sheet(sheets: dict[Any, pd.DataFrame], wanted: Sequence[str], sheet: Any, path: Path) -> Any:
-    """The one asked for, by name or by number from 1; or else the only one that has the wanted names."""
-    scores = {
-        name: max(count_names(row, wanted) for row in _top_rows(grid))
-        for name, grid in sheets.items()
-        if not grid.empty
+    columns = {decode(name): own.map(decode) if own.dtype.kind == "O" else own for name, own in frame.items()}
+    frame = pd.DataFrame(columns)
+    remember(frame, TABLE, decoded=True)
+    return frame, {
+        decode(name): {decode(code): decode(label) for code, label in own.items()}
+        for name, own in labels.items()
     }
-    if not scores:
-        raise InputError(f"{path} is empty.")
-    if sheet is None:
-        matches = [name for name, score in scores.items() if score == max(scores.values())]
-    elif sheet in scores:
-        matches = [sheet]
-    else:
-        matches = [
-            name for number, name in enumerate(sheets, 1) if str(number) == str(sheet) and name in scores
-        ]
-    if len(matches) != 1:
-        problem = "several sheets" if matches else f"no sheet {sheet!r} with data"
-        raise InputError(
-            f"{path} has {problem}. Choose one of {list(scores)} with jc.read(path, sheet=...), "
-            "or --sheet on the command line."
-        )
-    return matches[0]

@@ -3,6 +3,7 @@
 import itertools
 import os
 import re
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -60,7 +61,8 @@ def write_table(path: str | os.PathLike[str], frame: pd.DataFrame, overwrite: bo
     labels = [str(name) for name in table.columns]
     columns = [_storable(table.iloc[:, place]) for place in range(len(labels))]
     table = pd.DataFrame(dict(zip(_variable_names(labels), columns, strict=True)))
-    write = pyreadstat.write_sav if suffix == ".sav" else pyreadstat.write_dta
+    # Stata 14's release 118. The default, 119, is for over 32,767 variables, and only Stata/MP opens it.
+    write: Any = pyreadstat.write_sav if suffix == ".sav" else partial(pyreadstat.write_dta, version=14)
     with drafted(path, overwrite) as draft:
         try:
             write(table, draft, column_labels=[*labels])

@@ -2,23 +2,26 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from jaxcount.data.cells import MissingCodes, factorize, parse_number
+from jaxcount.data.cells import MissingCodes, factorize, parse_number, resembles_na
+from jaxcount.data.clashes import standing
 from jaxcount.data.dates import Origin, add_elapsed
+from jaxcount.data.declared import EVERY_COLUMN, Codes, by_column
+from jaxcount.data.labels import apply_labels, stored_codes, value_labels
 from jaxcount.data.layout import FileOptions
+from jaxcount.data.mplus import expand_names
 from jaxcount.data.names import fold, locate_columns
-from jaxcount.data.provenance import level_codes, model_column, remember
+from jaxcount.data.provenance import TABLE, remember
 from jaxcount.data.reshaping import Wide, to_long, variables
 from jaxcount.data.tables import load_table
+from jaxcount.data.text import check_encoding
 from jaxcount.errors import InputError
 from jaxcount.options import check_choice
-
-Codes = Sequence[float | str]
 
 
 def read(
@@ -26,9 +29,11 @@ def read(
     *,
     subject: str | None = None,
     names: str | Sequence[str] | None = None,
+    format: str | None = None,
     sheet: str | int | None = None,
     decimal: str | None = None,
-    missing: Codes | Mapping[str, Codes] = (),
+    encoding: str | None = None,
+    missing: Codes = (),
     wide: Wide | None = None,
     times: Sequence[float] | None = None,
     time: str = "time",
@@ -42,15 +47,19 @@ def read(
     Parameters
     ----------
     source
-        A pandas or polars frame, or the path of delimited text or an Excel, SPSS, Stata, SAS or Parquet file.
+        A pandas or polars frame, or the path of a text, Excel, SPSS, Stata, SAS, R or Parquet file.
     subject
         The person column; `id` by default. Wide data without one get an `id` that numbers their rows.
     names
         The columns of a file with no header: a list, or one string such as ``"id male y1-y6"``.
+    format
+        For such a file with fixed columns, their widths as in Mplus: ``"F3.0, 2X, 4F2.0"``.
     sheet
-        A workbook's sheet, by name or by number from 1.
+        A workbook's sheet or an .rda file's data frame, by name or by number from 1.
     decimal
         "." or ",", for a file in which 1,200 or 1.200 could be a thousand.
+    encoding
+        Such as "cp1251", where the file's letters are read wrongly.
     missing
         Codes that mean missing in every column but the subject, or a mapping from columns to their codes.
     wide
@@ -73,62 +82,62 @@ def read(
         raise InputError(
             "`origin`, `unit` and `date_format` describe a column of dates. Name it with `date`."
         )
-    if not isinstance(source, str | os.PathLike) and (names or sheet is not None or decimal):
-        raise InputError(
-            "`names`, `sheet` and `decimal` describe a file, and this is a frame. Leave them out."
-        )
     mark = None if decimal is None else check_choice("decimal", decimal, [".", ","])
-    options = FileOptions(_expand(names), sheet, mark, whole=True)
+    options = FileOptions(expand_names(names), sheet, mark, check_encoding(encoding), format, whole=True)
+    if not isinstance(source, str | os.PathLike) and options != FileOptions(whole=True):
+        raise InputError(
+            "`names`, `format`, `sheet`, `decimal` and `encoding` describe a file, and this is a frame. "
+            "Leave them out."
+        )
+    if format is not None and not (isinstance(format, str) and names):
+        raise InputError('`format` is text such as "F3.0, 4F2.0", and needs the columns\' `names`.')
     frame = load_table(source, [subject] if subject else [], subject, options)
     subject = subject or next((name for name in frame.columns if fold(name) == "id"), None)
 
-    if isinstance(missing, Mapping):
-        stems = variables(wide or {})
-        _blank(frame, {name: codes for name, codes in missing.items() if name not in stems})
-    elif np.size(missing):
-        unique = frame.columns.drop_duplicates(keep=False)
-        _blank(frame, {name: missing for name in unique if name != subject})
-
+    codes = by_column(missing)
+    general, stems = codes.pop(EVERY_COLUMN, []), variables(wide or {})
+    for name in codes.keys() - stems.keys():
+        _blank(frame, name, codes[name])
+    made = None
     if wide is not None:
         if subject is None:
             frame.insert(0, subject := "id", np.arange(1, len(frame) + 1))
         # Where persons have times of their own, `time` is not the occasion's number.
-        own_times = date is not None or time in variables(wide)
-        frame = to_long(frame, wide, subject, "wave" if own_times else time, times)
-        if isinstance(missing, Mapping):
-            _blank(frame, {name: codes for name, codes in missing.items() if name in stems})
+        made = "wave" if date is not None or time in stems else time
+        frame = to_long(frame, wide, subject, made, times)
+        remember(frame, TABLE, time=time)
+        for name in codes.keys() & stems.keys():
+            _blank(frame, name, codes[name])
+    for name in frame.columns.drop_duplicates(keep=False) if general else ():
+        if name not in (subject, made):
+            # Only a fit knows which columns matter, so it is the one to refuse a code that was a value.
+            if held := standing(frame, name, MissingCodes.parse(general).numbers):
+                remember(frame, name, general=[*map(list, held)])
+            _blank(frame, name, general)
     if date is not None:
         add_elapsed(frame, date, time, unit, origin, date_format, subject)
     return frame
 
 
-def _expand(names: str | Sequence[str] | None) -> tuple[str, ...]:
-    """As in Mplus, y1-y3 stands for y1 y2 y3."""
-    expanded = []
-    for name in names.replace(",", " ").split() if isinstance(names, str) else map(str, names or ()):
-        if span := re.fullmatch(r"(.*?)(\d{1,4})-\1(\d{1,4})", name):
-            stem, first, last = span.groups()
-            expanded += [f"{stem}{number:0{len(first)}}" for number in range(int(first), int(last) + 1)]
-        else:
-            expanded.append(name)
-    return tuple(expanded)
-
-
-def _blank(frame: pd.DataFrame, codes_by_column: Mapping[Any, Codes]) -> None:
+def _blank(frame: pd.DataFrame, given: Any, codes: Sequence[str]) -> None:
     """Empty the cells that hold the codes. Text that is then all numbers becomes numbers."""
     present = frame.columns.tolist()
-    for given, codes in codes_by_column.items():
-        name = present[locate_columns(present, [given])[given]]
-        missing, column = MissingCodes.parse(codes), frame[name]
-        if level_codes(frame, name):
-            blanked = model_column(frame, name, missing, numeric=False)
-        elif column.dtype.kind in "iuf":
-            blanked = column.mask(column.isin(missing.numbers))
-        else:
-            blanked = _blank_text(column, name, missing)
-        if blanked.count() < column.count():
-            frame[name] = blanked
-            remember(frame, name, blanked=True)
+    name = given if present.count(given) == 1 else present[locate_columns(present, [given])[given]]
+    column, labels = frame[name], value_labels(frame, name)
+    # Whether NA is a level is left to the fit, unless it is among the codes.
+    is_level = column.dtype.kind == "O" and resembles_na(set(map(str, column.dropna())) - {"NA", *codes})
+    missing = MissingCodes.parse(codes, ["NA"] if is_level else [])
+    if labels:
+        blanked = stored_codes(frame, name, missing)
+    elif column.dtype.kind in "iuf":
+        blanked = column.mask(column.isin(missing.numbers))
+    else:
+        blanked = _blank_text(column, name, missing)
+    if blanked.count() < column.count():
+        frame[name] = blanked
+        remember(frame, name, blanked=True)
+        if labels:
+            apply_labels(frame, name, labels)
 
 
 def _blank_text(column: pd.Series, name: str, missing: MissingCodes) -> pd.Series:

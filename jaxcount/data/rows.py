@@ -1,19 +1,24 @@
 """The rows that a model uses: one mask over all of its columns."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 
+from jaxcount.data.carrying import id_donors, value_donors
 from jaxcount.data.cells import MissingCodes, clean_column, clean_ids
-from jaxcount.data.codes import code_notes
-from jaxcount.data.provenance import check_ids_intact, column_notes, model_column
+from jaxcount.data.declared import Codes, codes_of
+from jaxcount.data.labels import label_notes, model_column, stored_codes, value_labels
+from jaxcount.data.layout import FileOptions
+from jaxcount.data.provenance import check_ids_intact, reading_notes, recall
 from jaxcount.data.tables import load_table
 from jaxcount.data.wording import counted, show
 from jaxcount.errors import InputError
+
+Columns = dict[str, np.ndarray | pd.Categorical]
 
 
 @dataclass(frozen=True)
@@ -29,9 +34,16 @@ class Rows:
     subjects: pd.Index
     """The sorted ids. Without a subject column, the kept rows' labels."""
     notes: tuple[str, ...]
+    subject: str | None = None
+    missing: Codes = ()
+    real: Codes = ()
+    carried: tuple[str, ...] = ()
+    """The columns whose gaps were filled with the person's one value, in `source` too."""
+    time: str | None = None
+    """The column of times in `source`, where the user or `read` has named it."""
 
     @cached_property
-    def columns(self) -> dict[str, np.ndarray | pd.Categorical]:
+    def columns(self) -> Columns:
         """Those of `frame`, whose own indexing costs more than a pass over a few thousand rows."""
         return {str(name): cast(Any, column.values) for name, column in self.frame.items()}
 
@@ -42,6 +54,32 @@ class Rows:
         np.minimum.at(first, self.person, np.arange(len(self.person)))
         return first
 
+    @property
+    def other_columns(self) -> list[Any]:
+        """The names of those in `source` that the model does not use, and that no other column shares."""
+        names = self.source.columns
+        unique = (names if names.is_unique else names.drop_duplicates(keep=False)).tolist()
+        return [name for name in unique if name not in self.columns and name != self.subject]
+
+    def missing_codes(self, name: str) -> MissingCodes:
+        return _missing_codes(name, self.subject, self.missing, self.real)
+
+    def vouched(self, name: str, general: bool = True) -> list[str]:
+        """The values of a column that are real, by the word of the user or of the simulator."""
+        return [*codes_of(self.real, name, general), *map(str, recall(self.source, name).get("real", []))]
+
+    def vouched_numbers(self, name: str) -> tuple[float, ...]:
+        return MissingCodes.parse(self.vouched(name)).numbers
+
+    def other(self, names: Sequence[str]) -> pd.DataFrame:
+        """Further columns on the kept rows, cleaned in the same way. They may have gaps."""
+        kept = self.source.iloc[self.positions].set_axis(self.frame.index)
+        return select_rows(kept, [], optional=names, missing=self.missing, real=self.real).frame
+
+    def of_source(self, numeric: Sequence[str]) -> "Rows":
+        """All rows that have these numbers, whether or not the model can use them."""
+        return select_rows(self.source, numeric, numeric=numeric, subject=self.subject, missing=self.missing)
+
 
 def select_rows(
     data: Any,
@@ -49,32 +87,44 @@ def select_rows(
     *,
     numeric: Sequence[str] = (),
     subject: str | None = None,
-    missing: Sequence[float | str] = (),
+    missing: Codes = (),
+    real: Codes = (),
     optional: Sequence[str] = (),
+    carried: Collection[str] = (),
 ) -> Rows:
     """Clean the model's columns and keep the rows that are complete in `columns` and the subject.
 
     `data` is a pandas or polars frame, or a file's path. `numeric` columns must be numbers.
-    `optional` columns may stay NaN and drop no row. `missing` codes do not apply to the subject.
+    `optional` columns may stay NaN and drop no row. General `missing` codes do not apply to the subject.
+    `carried` columns may have been filled in on only some of a person's rows.
     """
     wanted = list(dict.fromkeys([*columns, *optional, *numeric]))
     ids_too = wanted if subject is None or subject in wanted else [*wanted, subject]
-    source = load_table(data, ids_too, subject)
+    source = load_table(data, ids_too, subject, FileOptions(real=real))
     if len(source) == 0:
         raise InputError("The data have no rows.")
     labels = source.index if source.index.is_unique else pd.RangeIndex(len(source))
 
-    codes, no_codes = MissingCodes.parse(missing), MissingCodes.parse(())
-    cleaned = {}
+    cleaned: Columns = {}
     for name in wanted:
-        own = no_codes if name == subject else codes
-        column = model_column(source, name, own, name in numeric)
-        cleaned[name] = clean_column(column, name, labels, own, name in numeric)
-    gaps = {name: pd.isna(cleaned[name]) for name in wanted if name in columns or name not in optional}
+        codes = _missing_codes(name, subject, missing, real)
+        column = model_column(source, name, codes, name in numeric)
+        # The codes that `model_column` has applied must not meet the numbers in the labels again.
+        rest = replace(codes, numbers=()) if value_labels(source, name) else codes
+        cleaned[name] = clean_column(column, name, labels, rest, name in numeric)
+    gaps = {name: gap for name, values in cleaned.items() if (gap := pd.isna(values)).any()}
+    filled = {}
     if subject is not None:
         check_ids_intact(source, subject)
-        person, subjects = clean_ids(model_column(source, subject, no_codes, numeric=True), subject)
-        gaps[subject] = person < 0
+        person, subjects = _persons(source, subject, missing)
+        if subject in carried and (donors := id_donors(person, cleaned.values())) is not None:
+            person, filled[subject] = person[donors], _fill(source, cleaned, subject, donors)
+        for name in (name for name in list(gaps) if name in carried and name != subject):
+            if (donors := value_donors(cleaned[name], person)) is not None:
+                filled[name] = _fill(source, cleaned, name, donors)
+        gaps |= {name: pd.isna(cleaned[name]) for name in filled if name in cleaned}
+    gaps = {name: gap for name, gap in gaps.items() if name in columns or name not in optional}
+    gaps |= {} if subject is None else {subject: person < 0}
     gaps = {name: gap for name, gap in gaps.items() if gap.any()}
 
     notes = []
@@ -108,8 +158,30 @@ def select_rows(
             person, subjects = (np.cumsum(remains) - 1)[person], subjects[remains]
 
     frame = pd.DataFrame({name: _used(values) for name, values in cleaned.items()}, index=labels, copy=False)
-    notes += [*code_notes(cleaned, labels), *column_notes(source, cleaned)]
-    return Rows(source, frame, positions, person, subjects, tuple(notes))
+    notes += [*filled.values(), *reading_notes(source, wanted)]
+    notes += [note for name, values in cleaned.items() for note in label_notes(source, name, values)]
+    return Rows(source, frame, positions, person, subjects, tuple(notes), subject, missing, real, (*filled,))
+
+
+def _missing_codes(name: str, subject: str | None, missing: Codes, real: Codes) -> MissingCodes:
+    return MissingCodes.parse(codes_of(missing, name, general=name != subject), codes_of(real, name))
+
+
+def _persons(source: pd.DataFrame, subject: str, missing: Codes) -> tuple[np.ndarray, pd.Index]:
+    column = stored_codes(source, subject)
+    if words := codes_of(missing, subject, general=False):
+        codes = MissingCodes.parse(words)
+        column = column.astype(object).mask(column.isin([*words, *codes.numbers]))
+    return clean_ids(column, subject)
+
+
+def _fill(source: pd.DataFrame, cleaned: Columns, name: str, donors: np.ndarray) -> str:
+    """Gives the note that says so."""
+    source[name] = source[name].array.take(donors)
+    if name in cleaned:
+        cleaned[name] = cleaned[name][donors]
+    more = counted(int((donors != np.arange(len(donors))).sum()), "more row")
+    return f"`{name}` is filled in on only some of a person's rows. Their one value was used in {more}."
 
 
 def _by_column(gaps: Mapping[str, np.ndarray]) -> str:

@@ -1,7 +1,8 @@
 """Study designs to simulate outcomes on."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from numbers import Integral, Real
 from typing import Any
 
@@ -12,12 +13,24 @@ from jaxcount.errors import InputError
 from jaxcount.options import check_flag, check_whole
 
 MAX_ROWS = 50_000_000
+MAX_CELLS = 250_000_000  # 2 GB of float64.
 
 # Keeps a design independent of the outcomes that are simulated on it with the same seed.
 _DESIGN_STREAM = 0xDE516
 _DEFAULTS: dict[str, dict[str, float]] = {"normal": {"mean": 0.0, "sd": 1.0}, "bernoulli": {"p": 0.5}}
 
 
+@contextmanager
+def _within_memory() -> Iterator[None]:
+    try:
+        yield
+    except MemoryError:
+        raise InputError(
+            "The design does not fit in this machine's memory. Ask for fewer subjects, times or covariates."
+        ) from None
+
+
+@_within_memory()
 def make_design(
     subjects: int,
     times: Sequence[float] | int,
@@ -61,7 +74,7 @@ def make_design(
     covariates = covariates or {}
     if len({subject, time, *covariates}) < 2 + len(covariates):
         raise InputError(f"The design's columns need distinct names, not {[subject, time, *covariates]}.")
-    planned = _planned_times(times, subjects)
+    planned = _planned_times(times, int(subjects), 2 + len(covariates))
     # Separate streams, so that adding jitter or a covariate leaves the other columns as they were.
     root = np.random.default_rng([seed, _DESIGN_STREAM])
     length_rng, jitter_rng, *covariate_rngs = root.spawn(2 + len(covariates))
@@ -81,7 +94,10 @@ def make_design(
     return pd.DataFrame(columns)
 
 
-def _planned_times(times: Sequence[float] | int, subjects: int) -> np.ndarray:
+def _planned_times(times: Sequence[float] | int, subjects: int, columns: int) -> np.ndarray:
+    # A range takes no memory until it is listed.
+    if isinstance(times, range) and times[MAX_ROWS:]:
+        raise InputError(f"`times` is {times!r}. Keep the design to {MAX_ROWS:,} rows.")
     planned = np.asarray(times)
     if planned.ndim == 0:
         check_whole("times", times, 1)
@@ -95,6 +111,11 @@ def _planned_times(times: Sequence[float] | int, subjects: int) -> np.ndarray:
     n_times = len(planned) if planned.ndim else int(planned)
     if subjects * n_times > MAX_ROWS:
         raise InputError(f"The design has up to {subjects * n_times:,} rows. Keep it to {MAX_ROWS:,}.")
+    if subjects * n_times * columns > MAX_CELLS:
+        raise InputError(
+            f"The design has up to {subjects * n_times:,} rows of {columns:,} columns. "
+            f"Keep it to {MAX_CELLS:,} values."
+        )
     return planned if planned.ndim else np.arange(n_times)
 
 

@@ -7,12 +7,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from jaxcount.data.cells import BLANKS, parse_number
-from jaxcount.data.names import fold, locate_columns
+from jaxcount.data.cells import BLANKS, parse_number, resembles_na
+from jaxcount.data.declared import codes_of
+from jaxcount.data.layout import FileOptions
+from jaxcount.data.names import locate_columns
+from jaxcount.data.totals import refuse_summary_row
 from jaxcount.data.wording import offenders
 from jaxcount.errors import InputError
 
-_TOTAL_LABELS = {"total", "totals", "grand total", "sum", "mean", "average"}
 _PLAIN_INTEGER = re.compile(r"(0|-?[1-9][0-9]{0,17})(?:[.,]0{1,2})?")
 _MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 
@@ -38,7 +40,7 @@ def tidy(
     # An integer column has no empty cell, so the file has no blank row.
     if not any(dtype == np.int64 for dtype in frame.dtypes):
         frame = frame.dropna(how="all")
-    _refuse_total_row(frame, path)
+    refuse_summary_row(frame, path)
     places = locate_columns(names, wanted)
     for place in range(len(names)) if whole else places.values():
         if frame[place].dtype.kind == "O" and place != places.get(subject or ""):
@@ -48,11 +50,9 @@ def tidy(
     return frame.set_axis([names[place] for place in kept], axis="columns")
 
 
-def _refuse_total_row(frame: pd.DataFrame, path: Path) -> None:
-    """A spreadsheet's closing row of sums would pass for one more person, with very large counts."""
-    for line, label in frame[0].tail(1).items():
-        if fold(label).rstrip(":") in _TOTAL_LABELS and (frame[0] == label).sum() == 1:
-            raise InputError(f"Line {line} of {path} is a summary row ({label!r}). Remove it.")
+def keeps_na(column: pd.Series, name: str, options: FileOptions) -> bool:
+    """Whether NA stays text in a column whose other cells are these, because it may be a level."""
+    return "NA" in codes_of(options.real, name) or resembles_na(column.dropna().unique())
 
 
 def read_ids(column: pd.Series) -> pd.Series:

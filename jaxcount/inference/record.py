@@ -1,7 +1,7 @@
 """Everything that a fit reports, apart from what it says of single persons."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
@@ -37,6 +37,8 @@ class Record:
     seed: int
     # The columns of person weights, by the name of their argument.
     weights: dict[str, str]
+    time: str | None = field(default=None, kw_only=True)
+    """The column of times, where `time` or `read` named it."""
 
     @property
     def params(self) -> pd.DataFrame:

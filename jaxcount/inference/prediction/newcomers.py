@@ -8,10 +8,15 @@ import numpy as np
 import pandas as pd
 
 from jaxcount.data.checks import person_table
+from jaxcount.data.doubts import check_missing_labels, check_numbers
+from jaxcount.data.layout import FileOptions
+from jaxcount.data.names import fold
 from jaxcount.data.rows import Rows, select_rows
+from jaxcount.data.tables import load_table
 from jaxcount.data.wording import show
 from jaxcount.errors import InputError
 from jaxcount.model.design import Design
+from jaxcount.model.expressions import Column
 from jaxcount.model.outcomes import checked_outcome
 from jaxcount.model.spec import Model, Sample
 
@@ -20,34 +25,51 @@ def read_rows(
     model: Model,
     data: Any,
     parts: Sequence[str],
-    missing: Sequence,
     by_person: bool,
     outcomes: Sequence[str] = (),
+    **cleaning: Any,
 ) -> Rows:
-    """The predictors of `parts`, and the outcomes of `outcomes`, cleaned. Only a missing id drops a row."""
+    """The predictors of `parts`, and the outcomes of `outcomes`, cleaned. Only a missing id drops a row.
+
+    `cleaning` holds the fit's own arguments of `select_rows`.
+    """
     columns: list[str] = []
     numeric: list[str] = []
     for part in parts:
-        for formula in (coding.formula for coding in model.parts[part].distinct):
+        for coding in model.parts[part].distinct:
+            formula = coding.formula
             used = formula.columns if part in outcomes else formula.predictor_columns
             columns += used
             text_allowed = formula.outcome_column if part == "distal" else None
             numeric += [name for name in formula.numeric_columns if name in used and name != text_allowed]
+            # A slope stays one, even if the few values in these data all have labels.
+            slopes = (one.expression for one in formula.variables if one.label not in coding.levels)
+            numeric += [one.name for one in slopes if isinstance(one, Column)]
+    if cleaning.get("carried") and not by_person:
+        data = load_table(
+            data, list(dict.fromkeys(columns)), None, FileOptions(real=cleaning["real"], whole=True)
+        )
+        by_person = fold(model.subject) in map(fold, data.columns)
     subject = model.subject if by_person else None
-    return select_rows(data, (), numeric=numeric, subject=subject, missing=missing, optional=columns)
+    return select_rows(data, (), numeric=numeric, subject=subject, optional=columns, **cleaning)
 
 
 def new_sample(
-    model: Model, data: Any, missing: Sequence, real: Sequence[float], counts: bool, distal: bool
+    model: Model, data: Any, counts: bool, distal: bool, **cleaning: Any
 ) -> tuple[Sample, pd.Index]:
-    """The evidence on each person, and their ids. `missing` and `real` are the fit's."""
+    """The evidence on each person, and their ids."""
     outcomes = ["count"] * counts + ["distal"] * distal
     parts = [part for part in model.parts if part == "membership" or (distal if part == "distal" else counts)]
-    rows = read_rows(model, data, parts, missing, by_person=True, outcomes=outcomes)
-    return _filled(model, _sample(model, rows, parts, real)), rows.subjects
+    rows = read_rows(model, data, parts, by_person=True, outcomes=outcomes, **cleaning)
+    for part in outcomes:
+        name = model.parts[part].distinct[0].formula.outcome_column
+        if name is not None and model.link_of(part) == "log":
+            check_missing_labels(rows, name)
+            check_numbers(rows, name, counts=True)
+    return _filled(model, _sample(model, rows, parts)), rows.subjects
 
 
-def _sample(model: Model, rows: Rows, parts: list[str], real: Sequence[float]) -> Sample:
+def _sample(model: Model, rows: Rows, parts: list[str]) -> Sample:
     """Every person, with the rows that are complete."""
     frame, size = rows.frame, len(rows.subjects)
     sample = Sample(np.zeros(0), np.zeros(0, int), {}, np.ones(size))
@@ -60,17 +82,17 @@ def _sample(model: Model, rows: Rows, parts: list[str], real: Sequence[float]) -
         if complete.any():
             seen = replace(rows, frame=frame[complete], person=rows.person[complete])
             designs = {part: model.parts[part].design(seen.frame) for part in model.row_parts}
-            y = checked_outcome(model.parts["count"].distinct[0].formula, model.family, seen, real)
+            y = checked_outcome(model.parts["count"].distinct[0].formula, model.family, seen)
             sample = replace(sample, y=y, person=seen.person)
     for part in {"membership", "distal"} & set(parts):
         persons = person_table(rows, model.parts[part].distinct[0].formula.columns)
         designs[part] = model.parts[part].design(persons)
         if part == "distal":
-            sample = replace(sample, distal=_distal_values(model, replace(rows, frame=persons), real))
+            sample = replace(sample, distal=_distal_values(model, replace(rows, frame=persons)))
     return replace(sample, designs=designs)
 
 
-def _distal_values(model: Model, persons: Rows, real: Sequence[float]) -> np.ndarray:
+def _distal_values(model: Model, persons: Rows) -> np.ndarray:
     known = persons.frame.notna().all(axis=1).to_numpy()
     values, frame = np.full(len(known), np.nan), persons.frame[known]
     formula = model.parts["distal"].distinct[0].formula
@@ -83,7 +105,7 @@ def _distal_values(model: Model, persons: Rows, real: Sequence[float]) -> np.nda
                 f"fitted data had {show(levels[0])} and {show(levels[1])}. Use those, or leave it empty."
             )
     elif known.any():
-        values[known] = checked_outcome(formula, model.distal_family, replace(persons, frame=frame), real)
+        values[known] = checked_outcome(formula, model.distal_family, replace(persons, frame=frame))
     return values
 
 

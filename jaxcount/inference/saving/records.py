@@ -40,6 +40,7 @@ def record_to_json(record: Record) -> Json:
         "estimates": _estimates_to_json(record.estimates),
         **{name: getattr(record, name) for name in _SCALARS},
         **({"optimum_number": record.optimum_number} if record.optimum_number > 1 else {}),
+        **({"time": record.time} if record.time else {}),
         "notes": [anonymous(note) for note in record.notes],
         **{name: table_to_json(getattr(record, name)) for name in _TABLES},
     }
@@ -54,6 +55,7 @@ def record_from_json(saved: Json) -> dict[str, Any]:
         "estimates": _estimates_from_json(saved["estimates"], model),
         **{name: kind(saved[name]) for name, kind in _SCALARS.items()},
         "optimum_number": range(1, len(tables["optima"]) + 1).index(saved.get("optimum_number", 1)) + 1,
+        "time": str(saved["time"]) if "time" in saved else None,
         "notes": tuple(map(str, saved["notes"])),
         **tables,
     }

@@ -1,0 +1,42 @@
+"""How formulas use the data's columns, in the terms of the checks of those data."""
+
+from collections.abc import Iterable, Sequence
+
+from jaxcount.api.request import Request
+from jaxcount.data.screening import Roles
+from jaxcount.likelihood.families import FAMILIES
+from jaxcount.model.expressions import columns_of
+from jaxcount.model.formula import Formula
+
+
+def roles_of(requests: Sequence[Request]) -> Roles:
+    formulas = [
+        formula for request in requests for part in request.formulas for formula in request.distinct(part)
+    ]
+    outcomes, counts = [], []
+    for request in requests:
+        own = outcome_columns(request.distinct("count")[0])
+        outcomes += own
+        counts += own if is_counted(request.family) else []
+        if "distal" in request.formulas and is_counted(request.distal_family):
+            counts += outcome_columns(request.distinct("distal")[0])
+    return formula_roles(formulas, outcomes, counts)
+
+
+def formula_roles(formulas: Sequence[Formula], outcomes: Iterable[str], counts: Iterable[str]) -> Roles:
+    variables = [variable for formula in formulas for variable in formula.variables]
+    return Roles(
+        outcomes=list(dict.fromkeys(outcomes)),
+        counts=set(counts),
+        predictors=columns_of(*(variable.expression for variable in variables)),
+        numbers={name for formula in formulas for name in formula.numeric_columns},
+        factors=columns_of(*(variable.expression for variable in variables if variable.declared_factor)),
+    )
+
+
+def outcome_columns(formula: Formula) -> list[str]:
+    return [] if formula.outcome_expression is None else list(columns_of(formula.outcome_expression))
+
+
+def is_counted(family: str | None) -> bool:
+    return isinstance(family, str) and family in FAMILIES and FAMILIES[family].link != "identity"
