@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from jaxcount.api.arguments import SEARCH, request_of
+from jaxcount.api.arguments import SEARCH, cleaning_of, request_of
 from jaxcount.api.fitted import Fitted
 from jaxcount.api.prepare import Prepared, prepare_rows
 from jaxcount.api.result import Fit
@@ -52,7 +52,7 @@ def load(path: str | os.PathLike[str], data: Any = None) -> Fit:
     if data is None:
         return fit
     rows = select_rows(
-        data, complete, numeric=numeric, subject=request.subject, missing=request.missing, optional=optional
+        data, complete, numeric=numeric, subject=request.subject, optional=optional, **cleaning_of(arguments)
     )
     prepared = _recode(prepare_rows(request, rows), fit.estimates.model)
     solution = _evaluate(fit, prepared, nodes, check)

@@ -1,7 +1,7 @@
 """A fit's predictions, marginal means and Wald tests."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 from numbers import Real
@@ -9,6 +9,7 @@ from typing import Any
 
 import pandas as pd
 
+from jaxcount.api.arguments import cleaning_of
 from jaxcount.api.fitted import FitCore
 from jaxcount.data.cells import clean_ids
 from jaxcount.data.rows import Rows
@@ -190,19 +191,15 @@ class Predictions(FitCore):
         if self.classes == 1:
             raise InputError("This fit has one class. Fit a mixture by setting `classes` to 2 or more.")
 
-    @property
-    def _missing_codes(self) -> Sequence:
-        return self._arguments["missing"]
-
     def _rows(self, data: Any, parts: tuple[str, ...], by_person: bool) -> Rows:
         model = self.estimates.model
         if data is not None:
-            return read_rows(model, data, parts, self._missing_codes, by_person)
+            return read_rows(model, data, parts, by_person, **cleaning_of(self._arguments))
         fitted = self._with_data().prepared.rows
         if len(fitted.positions) == len(fitted.source):
             return fitted
         # A row that lacks only its outcome has a prediction, unless it has a level that no fitted row has.
-        rows = read_rows(model, fitted.source, parts, self._missing_codes, by_person)
+        rows = read_rows(model, fitted.source, parts, by_person, **cleaning_of(self._arguments))
         factors = {
             str(name): column.cat.set_categories(known.categories)
             for name, column in rows.frame.select_dtypes("category").items()
@@ -221,7 +218,7 @@ class Predictions(FitCore):
         model = self.estimates.model
         if check_flag("distal", distal):
             self._target("distal")
-        found = new_sample(model, data, self._missing_codes, self._arguments["real"], counts, bool(distal))
+        found = new_sample(model, data, counts, bool(distal), **cleaning_of(self._arguments))
         return condition(self.estimates, *found)
 
     def _margins(self, at: Grid, kind: str, effects: str, by_class: bool, level: float) -> Margins:

@@ -20,7 +20,7 @@ from jaxcount.options import check_whole
 Variants = Mapping[str, Mapping[str, Any]]
 
 _WEIGHTS = ("frequency_weights", "sampling_weights")
-_MODEL_ARGUMENTS = {field.name for field in fields(Request)} - {"missing", "real"}
+_MODEL_ARGUMENTS = {field.name for field in fields(Request)} - {"time", "repeats", "missing", "real"}
 
 
 def crossed_variants(
@@ -93,7 +93,8 @@ def rival_requests(first: Prepared, requested: list[Request]) -> dict[str, Reque
         **{name: own[0] for name, own in zero_parts.items() if own},
     )
     numeric = first.rows.frame[list(columns_of(*(variable.expression for variable in formula.variables)))]
-    time = likeliest_time(numeric.select_dtypes(float), first.rows.person)
+    numeric = numeric.select_dtypes(float)
+    time = first.time if first.time in numeric else likeliest_time(numeric, first.rows.person)
     models = rival_models(formula, plain.family, subject, time)
     rivals = {label: replace(plain, formula=text, family=family) for label, (text, family) in models.items()}
     taken = list(map(_comparable, requested))

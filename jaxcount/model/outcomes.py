@@ -1,7 +1,5 @@
 """An outcome's values, checked for its family."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from jaxcount.data.checks import check_binary, check_counts
@@ -12,8 +10,8 @@ from jaxcount.model.formula import Formula
 from jaxcount.model.spec import Distribution
 
 
-def checked_outcome(formula: Formula, family: Distribution, rows: Rows, real: Sequence[float]) -> np.ndarray:
-    """One value for each row. `real` lists the counts that look like missing codes but are not."""
+def checked_outcome(formula: Formula, family: Distribution, rows: Rows) -> np.ndarray:
+    """One value for each row."""
     if formula.outcome_column is None and family.link != "identity":
         raise InputError(
             f"The outcome `{formula.outcome}` is transformed, and family {family.name!r} models it as it is. "
@@ -21,7 +19,7 @@ def checked_outcome(formula: Formula, family: Distribution, rows: Rows, real: Se
         )
     y = outcome_values(formula, rows.frame)
     if family.link == "log":
-        check_counts(y, rows, str(formula.outcome), real)
+        check_counts(y, rows, str(formula.outcome))
     elif family.link == "logit":
         check_binary(y, rows, str(formula.outcome))
     return y

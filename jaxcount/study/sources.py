@@ -22,9 +22,6 @@ from jaxcount.model.slots import Slots, list_slots
 from jaxcount.model.spec import Model, Sample, Values
 from jaxcount.study.conditions import Condition, Seeds, seeds
 
-# Simulated counts are never missing codes.
-_REAL = tuple(10.0**digits - 1 for digits in range(3, 10))
-
 # By label, one model at each number of classes, prepared on data like those of the replications.
 Series = Mapping[str, Sequence[Prepared]]
 
@@ -79,7 +76,7 @@ class Simulated:
         params, shares = truth.pop("params"), truth.pop("shares", None)
         subject = self._design.get("subject", "id")
         self._generating = Request(**truth, subject=subject, classes=len(params))
-        self._requests = model_series(Request("", subject=subject, real=_REAL), None, models)
+        self._requests = model_series(Request("", subject=subject), None, models)
         # Replication 0 is never fitted. It names the columns and scales the parameters for all others.
         example = seeds(seed, condition.labels["condition"], 0)
         self._model = self._unobserved(example).model
