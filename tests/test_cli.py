@@ -177,6 +177,32 @@ def test_simulates_from_a_seed(run):
     assert not pd.read_csv("smoking.csv").equals(first)
 
 
+def test_codes_by_column_and_time_are_options_and_keys(run):
+    rows = "".join(f"{i},{9 if i < 2 else i % 2},{i % 3},{999 if i == 5 else 2},{i % 4}\n" for i in range(30))
+    Path("wide.csv").write_text(f"id,male,y3,y9,y12\n{rows}")
+    command = ["fit", "wide.csv", "--formula", "y ~ month + male", "--wide", "y", "--time", "month"]
+    assert "--missing male=9" in run(*command, "--missing", 999, refused=True)
+    run(*command, "--missing", "male=9", "--missing", 999, "--out", "options", "--no-report")
+    keys = 'data = "wide.csv"\nformula = "y ~ month + male"\nreport = false\ntime = "month"\n'
+    Path("a.toml").write_text(keys + 'missing = { male = [9], y = [999] }\n[read]\nwide = "y"\n')
+    run("fit", "a.toml", "--out", "keys")
+    for folder in ("options", "keys"):
+        fit = jc.load(f"{folder}/fit.json")
+        assert (fit.n_obs, fit.time) == (28 * 3 - 1, "month")
+
+
+def test_overwriting_leaves_no_result_of_the_earlier_run(run):
+    Path("out").mkdir()
+    Path("data.csv").write_text("time,y\n0,1\n1,3\n2,2\n3,5\n")
+    command = ["fit", "data.csv", "--formula", "y ~ time", "--out", "out", "--no-report", "--overwrite"]
+    run(*command, "--predict", "data.csv")
+    Path("out/distal.csv").write_text("id,quit\n1,0\n")
+    run(*command, "--family", "none", refused=True)
+    assert Path("out/predictions.csv").exists()
+    run(*command)
+    assert {path.name for path in Path("out").iterdir()} == {*FIT_FILES, "distal.csv"}
+
+
 def test_simulates_on_a_file(run):
     Path("study").mkdir()
     Path("study/design.csv").write_text("id,time\n1,0\n1,1\n")

@@ -29,7 +29,7 @@ def test_the_rows_may_be_in_another_order(frame):
     held = jc.fit(PLAIN, shuffled.astype({"id": str}), fixed={"count:male": 0.3})
     assert jc.lr_test(held, fitted("intercept")).df == 1
     swapped = shuffled.assign(time=shuffled["time"].to_numpy()[::-1])
-    with pytest.raises(jc.InputError, match="different rows"):
+    with pytest.raises(jc.InputError, match="not nested"):
         jc.lr_test(jc.fit("y ~ time", swapped), jc.fit("y ~ time * male", frame))
 
 

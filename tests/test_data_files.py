@@ -42,8 +42,9 @@ SAME_DATA = {
     "whole numbers with decimals": CLEAN.replace(",3,", ",3.0,")
     .replace("10,", "10.0,")
     .replace("9,", "9.0,"),
+    "full-width numbers": CLEAN.replace("1.25", "\uff11\uff0e\uff12\uff15").replace("-2", "\uff0d2"),
     "decomposed accents": CLEAN.replace("ü", "u\u0308", 1),
-    "incomplete rows": CLEAN + "9,NA,1,Malmö\n9,1,.,Malmö\n,1,1,Malmö\n",
+    "incomplete rows": CLEAN + "9,NA,1,Malmö\n9,1,.,Malmö\n9,1,#DIV/0!,Malmö\n,1,1,Malmö\n",
     **{name: CLEAN.encode(name) for name in ["utf-8-sig", "utf-16", "utf-16-le", "cp1252"]},
 }
 
@@ -126,6 +127,7 @@ def test_one_column(read):
 @pytest.mark.parametrize("ids", [["007", "7"], ["1.1", "1.10"], ["1000", "1e3"], ["1" * 25, "1" * 24 + "2"]])
 def test_ids_that_are_equal_as_numbers_stay_distinct(read, ids):
     assert read(f"cigs,id\n1,{ids[0]}\n2,{ids[1]}\n", columns=["cigs"]).subjects.tolist() == ids
+    assert read(f"id,cigs\n{ids[0]},1\n{ids[1]},2\n", columns=["cigs"]).subjects.tolist() == ids
 
 
 @settings(derandomize=True, max_examples=200, deadline=None)

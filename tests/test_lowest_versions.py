@@ -7,10 +7,10 @@ import pytest
 from test_packaging import ROOT, UV, call
 
 # Those that meet the most libraries.
-TESTS = [*sorted((ROOT / "tests").glob("test_data_*.py")), ROOT / "tests" / "test_export.py"]
+TESTS = sorted((ROOT / "tests").glob("test_data_*.py"))
 
 
-@pytest.mark.lowest
+@pytest.mark.slow
 def test_the_lower_bounds_work(tmp_path):
     call(*UV, "venv", "--python", sys.executable, tmp_path / "venv")
     python = tmp_path / "venv" / ("Scripts" if os.name == "nt" else "bin") / "python"

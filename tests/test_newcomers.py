@@ -18,4 +18,4 @@ def test_counts_that_the_fit_took_as_real_are_real_in_new_data(column):
     sample, _ = new_sample(model, data, counts=True, distal=True, real=request.real)
     assert (sample.y.tolist(), sample.distal.tolist()) == (data["y"].tolist(), data["later"].tolist())
     with pytest.raises(InputError, match=f"`{column}` has 1 suspect value"):
-        new_sample(model, data, (), counts=True, distal=True, real=())
+        new_sample(model, data, counts=True, distal=True, real=())

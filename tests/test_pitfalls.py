@@ -201,6 +201,8 @@ def test_each_offset_stays_in_its_part(zero, part):
 
 def test_missing_values_share_one_mask():
     frame = data("hurdle").astype({"y": float, "male": float, "time": float})
+    # Once it varies within a person, no other row can supply it.
+    frame.loc[0, "male"] = 1 - frame.loc[0, "male"]
     frame.loc[3, "y"], frame.loc[50, "time"], frame.loc[200, "male"] = np.nan, np.nan, 999
     fit = jc.fit(data=frame, missing=[999], **arguments("hurdle"))
     assert_same_fit(fit, jc.fit(data=frame.drop([3, 50, 200]), **arguments("hurdle")))

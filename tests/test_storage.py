@@ -234,7 +234,9 @@ def test_stored_values_are_on_the_documented_scales():
 
 
 def test_fit_of_an_enumeration_keeps_its_rows(tmp_path):
-    data = catalogue.data("three_classes").assign(dose=lambda d: d["age"].where(d.index % 50 > 0))
+    data = catalogue.data("three_classes").assign(
+        dose=lambda d: (d["age"] * d["time"]).where(d.index % 50 > 0)
+    )
     options = {"subject": "id", "structures": ["y ~ time + dose"], "rivals": False}
     fit = jc.enumerate_classes("y ~ time", data, [1], **options).fits[0]
     assert fit.n_obs < len(data)

@@ -18,11 +18,12 @@ from jaxcount.data.wording import offenders
 from jaxcount.errors import InputError
 
 # "None" is left out: it is a common name for a level, as in a treatment column.
-_EMPTY = ("", ".", "NA", "N/A", "n/a", "#N/A", "#NULL!", "<NA>", "NaN", "nan", "NULL", "null")
+_EMPTY = ("", ".", "NA", "N/A", "n/a", "<NA>", "NaN", "nan", "NULL", "null")
+_ERROR_CELLS = ("#N/A", "#NULL!", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!")
 # Stata and SAS write their other kinds of missing value as .a to .z.
-BLANKS = frozenset([*_EMPTY, *(f".{letter}" for letter in string.ascii_letters + "_")])
+BLANKS = frozenset([*_EMPTY, *_ERROR_CELLS, *(f".{letter}" for letter in string.ascii_letters + "_")])
 
-_NUMBER = re.compile(r"[-+\u2212]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|inf(?:inity)?)", re.IGNORECASE)
+_NUMBER = re.compile(r"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|inf(?:inity)?)", re.IGNORECASE)
 _FORMATTED_NUMBER = re.compile(r"[-+(]?[$€£]?\s?-?\d[\d.,'\u2019\s]*[%$€£)-]?")
 _MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _DATE = re.compile(
@@ -30,6 +31,8 @@ _DATE = re.compile(
     r"(?:[ T]\d.*)?|\d\d?:\d\d(?::\d\d)?",
     re.IGNORECASE,
 )
+# The minus sign, and the full-width forms of East Asian keyboards.
+_SIGNS = str.maketrans("\u2212\uff0d\uff0b\uff0e", "--+.")
 _TRUTH = {"true": 1.0, "false": 0.0}
 _TIME_TYPES = (datetime.date, datetime.timedelta, np.datetime64, np.timedelta64, pd.Period)
 _NUMERIC_CONTENTS = {"integer", "floating", "mixed-integer-float", "boolean", "decimal", "empty"}
@@ -45,7 +48,7 @@ class MissingCodes:
     @classmethod
     def parse(cls, words: Sequence[str], real: Sequence[str] = ()) -> "MissingCodes":
         """`real` may take back a word such as NA, which is otherwise always missing."""
-        numbers = tuple(parse_number(word) for word in words if _NUMBER.fullmatch(word))
+        numbers = tuple(parse_number(word) for word in words if _NUMBER.fullmatch(word.translate(_SIGNS)))
         return cls(numbers, (BLANKS.difference(real) if real else BLANKS).union(words))
 
     def covers(self, word: str) -> bool:
@@ -54,8 +57,8 @@ class MissingCodes:
 
 def parse_number(word: str) -> float:
     """The number that a word spells, or NaN. Stricter than `float`, which takes "1_2"."""
-    if _NUMBER.fullmatch(word):
-        return float(word.replace("\u2212", "-"))
+    if _NUMBER.fullmatch(word := word.translate(_SIGNS)):
+        return float(word)
     return _TRUTH.get(word.lower(), np.nan)
 
 

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 import warnings
 from collections.abc import Sequence
 from itertools import islice
@@ -61,7 +62,7 @@ def read_delimited(
     if code_page:
         note = f"The file was read as {code_page}. If letters look wrong, give jc.read its `encoding`."
         remember(frame, TABLE, note=note)
-    if "\ufffd".encode()[:1] in text:
+    if not text.isascii() and "\ufffd".encode() in text:
         remember(frame, TABLE, decoded=True)
     return frame
 
@@ -108,10 +109,11 @@ def _without_header(text: bytes, options: FileOptions, path: Path) -> _Table:
 
 
 def _parse(parts: _Table, decimal: str, subject_place: int | None, options: FileOptions) -> pd.DataFrame:
-    names, separator, body, _ = parts
+    names, separator, body, lines = parts
     width = len(names)
-    # pandas takes the table's width from its first line, which may be blank in the file.
-    table = f"{separator.join(map(str, range(width)))}\n".encode() + body
+    # pandas takes the table's width from its first line. Only where that may be blank is a copy worth making.
+    is_regular = isinstance(lines, range) and width > 1
+    table = body if is_regular else f"{separator.join(map(str, range(width)))}\n".encode() + body
 
     def read(
         places: Sequence[int], dtype: type | None = None, in_chunks: bool = True, blanks: frozenset = BLANKS
@@ -119,6 +121,7 @@ def _parse(parts: _Table, decimal: str, subject_place: int | None, options: File
         return pd.read_csv(
             io.BytesIO(table),
             sep=separator,
+            header=None if is_regular else 0,
             usecols=list(places),
             dtype=dtype,
             index_col=False,
@@ -162,6 +165,8 @@ def _leaves_na_bare(body: bytes, column: pd.Series) -> bool:
 
 def _has_leading_zero(table: bytes) -> bool:
     """Whether any number in the file starts as 007 does."""
+    if re.match(rb"0\d", table):
+        return True
     characters = np.frombuffer(table, dtype=np.uint8)
     for start in range(0, len(characters), _CACHED_BYTES):
         block = characters[start : start + _CACHED_BYTES + 2]

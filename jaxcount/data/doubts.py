@@ -16,10 +16,8 @@ from jaxcount.errors import InputError
 def check_numbers(rows: Rows, name: str, counts: bool, times: bool = False) -> list[str]:
     """Refuse what looks like a code such as 999, and give a note on what only might be one."""
     values, vouched = np.asarray(rows.columns[name]), rows.vouched_numbers(name)
-    improbable, outlying = (
-        [code for code in codes if code not in vouched]
-        for codes in suspect_codes(values, rows.person, counts, times)
-    )
+    suspects = suspect_codes(values, rows.person, counts, times)
+    improbable = [code for code in suspects.improbable if code not in vouched]
     if improbable:
         suspect = np.isin(values, improbable)
         others = values[~suspect]
@@ -28,8 +26,10 @@ def check_numbers(rows: Rows, name: str, counts: bool, times: bool = False) -> l
             f"{np.nanmin(others):.4g} to {np.nanmax(others):.4g}, would hardly produce it by chance. "
             f"{missing_or_real(name, improbable)}"
         )
-    remedy = f"If it means missing, pass {argument('missing', name, outlying)}." if outlying else ""
-    return [f"`{name}` has the outlying value {outlying[0]}, taken as real. {remedy}"] if outlying else []
+    if not (kept := sorted([*suspects.improbable, *suspects.outlying])):
+        return []
+    remedy = f"If it means missing, pass {argument('missing', name, kept)}."
+    return [f"`{name}` has the outlying value {kept[0]}, taken as real. {remedy}"]
 
 
 def check_missing_labels(rows: Rows, name: str) -> None:
