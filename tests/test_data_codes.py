@@ -193,6 +193,14 @@ def test_numbers_in_labels_win_over_their_codes(labelled):
         prepared(labelled(coded, **labels), formula)
 
 
+def test_each_wave_may_code_its_numbers_in_its_own_way(labelled):
+    wide = pd.DataFrame({"id": [1, 2], "y1": [1, 2], "y2": [2, 1]})
+    path = labelled(wide, y1={1: "0", 2: "4"}, y2={1: "3", 2: "10"})
+    assert jc.read(path, wide="y")["y"].tolist() == [0, 10, 4, 3]
+    with pytest.raises(jc.InputError, match="Code all occasions alike"):
+        jc.read(labelled(wide, y1={1: "no", 2: "yes"}, y2={1: "yes", 2: "no"}), wide="y")
+
+
 def test_a_factor_is_recognised_after_its_missing_code_has_gone(labelled):
     data = panel().assign(site=lambda data: np.where(data["id"] == 1, 5, 1 + data["id"] % 3))
     path = labelled(data, site=SITES)

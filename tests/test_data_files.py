@@ -116,6 +116,7 @@ def test_rows_are_labelled_by_line(read):
 
 
 def test_a_long_column_is_typed_as_a_whole(read):
+    # Over 5 MB, from which pandas reads in parallel.
     contents = "id,cigs,site\n" + "1,2,01\n" * 300_000 + "2,2,01\n" + "2,2,north\n" * 400_000
     assert read(contents, columns=["cigs", "site"]).frame["site"].cat.categories.tolist() == ["01", "north"]
 

@@ -158,6 +158,8 @@ def test_a_covariate_from_baseline_serves_on_every_row():
     # The baseline row may lack the outcome, and a person the covariate.
     sparse = sparse.assign(y=sparse["y"].mask(first), male=sparse["male"].mask(sparse["id"] == 1))
     pd.testing.assert_frame_equal(used(sparse), used(data[~first & (data["id"] > 1)]))
+    # So it does for a column that only a figure uses.
+    assert prepared(sparse, PLAIN).rows.other(["score"])["score"].equals(data["score"][~first])
 
 
 def test_gaps_in_a_varying_covariate_or_an_outcome_are_not_filled():

@@ -52,6 +52,17 @@ def test_code_pages_are_recognised_and_named(encoding, levels):
     assert rows.notes[0].startswith("The file was read as")
 
 
+def test_long_unicode_text_is_recognised_wherever_its_sample_ends():
+    for padding in range(3):
+        path = saved(
+            "id,note\n1,é"
+            + "x" * padding
+            + "\n"
+            + "".join(f"2,{chr(0x4E00 + n) * 400}\n" for n in range(200))
+        )
+        assert jc.read(path)["note"].iloc[-1] == chr(0x4E00 + 199) * 400
+
+
 def test_a_stated_encoding_is_used():
     path = saved("id,town\n1,Zürich\n".encode("mac_roman"))
     assert jc.read(path, encoding="mac_roman")["town"].tolist() == ["Zürich"]

@@ -78,8 +78,8 @@ def request_of(record: Record, arguments: Json) -> Request:
 
 def cleaning_of(arguments: Json) -> dict[str, Any]:
     """The arguments of `select_rows` that treat other data as the fitted data were treated."""
-    carried = arguments.get("columns", {}).get("carried", [])
-    return {"missing": arguments["missing"], "real": arguments["real"], "carried": carried}
+    columns = {role: list(arguments.get("columns", {}).get(role, ())) for role in ("numeric", "carried")}
+    return {"missing": arguments["missing"], "real": arguments["real"], **columns}
 
 
 def _typed(word: str) -> float | str:

@@ -45,14 +45,15 @@ def read_delimited(
     path: Path, wanted: Sequence[str], subject: str | None, options: FileOptions
 ) -> pd.DataFrame:
     """Every column of the file, indexed by line number."""
-    text, code_page = read_utf8(path, options.encoding)
+    text, code_page, is_verbatim = read_utf8(path, options.encoding)
     if not text or text.isspace():
         raise InputError(f"{path} is empty.")
     try:
         table = _without_header(text, options, path) if options.names else _with_header(text, wanted, path)
         places = locate_columns(table.names, wanted)
         decimal = options.decimal or ("," if table.separator == ";" else ".")
-        frame = _parse(table, decimal, places[subject] if subject else None, options)
+        file = path if is_verbatim and path.is_file() else None
+        frame = _parse(table, file, decimal, places[subject] if subject else None, options)
     except (csv.Error, pd.errors.ParserError) as error:
         raise InputError(
             f"{path} is not a well-formed table. Look for a quotation mark that is never closed ({error})."
@@ -108,21 +109,28 @@ def _without_header(text: bytes, options: FileOptions, path: Path) -> _Table:
     return _Table(names, separator, body, number_lines(body, separator, len(names), 1, path, True))
 
 
-def _parse(parts: _Table, decimal: str, subject_place: int | None, options: FileOptions) -> pd.DataFrame:
+def _parse(
+    parts: _Table, file: Path | None, decimal: str, subject_place: int | None, options: FileOptions
+) -> pd.DataFrame:
+    """`file` holds the same text, if it is given."""
     names, separator, body, lines = parts
     width = len(names)
     # pandas takes the table's width from its first line. Only where that may be blank is a copy worth making.
     is_regular = isinstance(lines, range) and width > 1
+    # pandas reads on several cores, but only all columns, and only from a path.
+    file = file if is_regular and lines[0] <= 2 else None
     table = body if is_regular else f"{separator.join(map(str, range(width)))}\n".encode() + body
 
     def read(
         places: Sequence[int], dtype: type | None = None, in_chunks: bool = True, blanks: frozenset = BLANKS
     ) -> pd.DataFrame:
         return pd.read_csv(
-            io.BytesIO(table),
+            file or io.BytesIO(table),
+            compression=None,
+            skiprows=lines[0] - 1 if file else 0,
             sep=separator,
             header=None if is_regular else 0,
-            usecols=list(places),
+            usecols=None if is_regular and len(places) == width else list(places),
             dtype=dtype,
             index_col=False,
             decimal=decimal,

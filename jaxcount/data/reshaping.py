@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxcount.data.cells import clean_ids
-from jaxcount.data.labels import apply_labels, stored_codes, value_labels
+from jaxcount.data.cells import MissingCodes, clean_ids, parse_number
+from jaxcount.data.labels import apply_labels, model_column, stored_codes, value_labels
 from jaxcount.data.names import fold
 from jaxcount.data.occasions import match_occasions
 from jaxcount.data.provenance import remember
@@ -86,23 +86,33 @@ def _times(times: Sequence[float] | None, occasions: list[float]) -> np.ndarray:
 
 def _stack(frame: pd.DataFrame, name: str, sources: list[Any]) -> tuple[pd.Series, dict[Any, str]]:
     """The columns end to end, labelled ones as their codes; and the labels of those codes."""
-    labels: dict[Any, str] = {}
-    unused: dict[Any, str] = {}
-    columns = {}
-    for source in filter(None, sources):
-        columns[source] = stored_codes(frame, source)
-        used = set(columns[source].dropna()) if value_labels(frame, source) else set()
-        for code, level in value_labels(frame, source).items():
-            if code not in used:
-                unused.setdefault(code, level)
-            elif labels.setdefault(code, level) != level:
-                raise InputError(
-                    f"The code {show(code)} of `{name}` means {level!r} in `{source}`, but {labels[code]!r} "
-                    "on an earlier occasion. Code all occasions alike."
-                )
+    columns = {source: stored_codes(frame, source) for source in filter(None, sources)}
+    labels = _shared_labels(frame, name, columns)
+    if labels is None:
+        columns = {source: model_column(frame, source, MissingCodes.parse(()), True) for source in columns}
     # An empty column takes the others' type, so that it does not turn dates or factors into objects.
     filled = {source: column for source, column in columns.items() if column.notna().any()}
     empty = (
         next(iter((filled or columns).values())).iloc[:0].reset_index(drop=True).reindex(range(len(frame)))
     )
-    return pd.concat([filled.get(source, empty) for source in sources], ignore_index=True), unused | labels
+    return pd.concat([filled.get(source, empty) for source in sources], ignore_index=True), labels or {}
+
+
+def _shared_labels(frame: pd.DataFrame, name: str, columns: dict[Any, pd.Series]) -> dict[Any, str] | None:
+    """None where each occasion codes its numbers in its own way, as after Stata's `encode`."""
+    labels: dict[Any, str] = {}
+    unused: dict[Any, str] = {}
+    for source, codes in columns.items():
+        own = value_labels(frame, source)
+        used = set(codes.dropna()) if own else set()
+        for code, level in own.items():
+            if code not in used:
+                unused.setdefault(code, level)
+            elif labels.setdefault(code, level) != level:
+                if not np.isnan(parse_number(level.strip())):
+                    return None
+                raise InputError(
+                    f"The code {show(code)} of `{name}` means {level!r} in `{source}`, but {labels[code]!r} "
+                    "on an earlier occasion. Code all occasions alike."
+                )
+    return unused | labels

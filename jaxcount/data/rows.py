@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, cast
 
 import numpy as np
@@ -72,9 +72,14 @@ class Rows:
         return MissingCodes.parse(self.vouched(name)).numbers
 
     def other(self, names: Sequence[str]) -> pd.DataFrame:
-        """Further columns on the kept rows, cleaned in the same way. They may have gaps."""
-        kept = self.source.iloc[self.positions].set_axis(self.frame.index)
-        return select_rows(kept, [], optional=names, missing=self.missing, real=self.real).frame
+        """Further columns on the kept rows, cleaned and carried in the same way. They may have gaps."""
+        select = partial(select_rows, columns=[], optional=names, missing=self.missing, real=self.real)
+        frame = select(self.source.iloc[self.positions].set_axis(self.frame.index)).frame
+        if self.subject is None or frame.notna().all(axis=None):
+            return frame
+        # The row that holds a person's value may be one that the model dropped.
+        whole = select(self.source, subject=self.subject, carried=names)
+        return whole.frame.iloc[whole.positions.searchsorted(self.positions)].set_axis(frame.index)
 
     def of_source(self, numeric: Sequence[str]) -> "Rows":
         """All rows that have these numbers, whether or not the model can use them."""

@@ -57,7 +57,8 @@ def screen(rows: Rows, roles: Roles, time: str | None = None, repeats: bool = Fa
     if rows.subject is not None:
         _check_ids(rows, likely)
     for name in roles.outcomes:
-        _check_totals(rows, name)
+        if isinstance(rows.columns[name], np.ndarray):
+            _check_totals(rows, name)
     notes = screen_columns(rows, roles, times)
     if not (repeats or recall(rows.source, TABLE).get("repeats")):
         notes += check_panel(rows, roles.outcomes[0], likely, named=time is not None)

@@ -1,7 +1,9 @@
 """From a file's bytes to text."""
 
+import codecs
 import re
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,13 +15,19 @@ _CODE_PAGES = [f"cp{page}" for page in (*range(1250, 1258), 874, 932, 949)] + ["
 _SAMPLE_BYTES = 200_000
 
 
-def read_utf8(path: Path, encoding: str | None = None) -> tuple[bytes, str | None]:
-    """A text file's contents, with line feeds; and its code page, if that had to be guessed.
+class Text(NamedTuple):
+    contents: bytes
+    """In UTF-8, with line feeds."""
+    code_page: str | None
+    """The one that was guessed, if the file is not Unicode."""
+    is_verbatim: bool
+    """Whether the file holds the same bytes, apart from its line ends."""
 
-    A byte that the encoding lacks becomes U+FFFD, which matters only in a column that the model uses.
-    """
+
+def read_utf8(path: Path, encoding: str | None = None) -> Text:
+    """A byte that the encoding lacks becomes U+FFFD, which matters only in a column that the model uses."""
     try:
-        text = path.read_bytes()
+        text = stored = path.read_bytes()
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     guess = None
@@ -35,9 +43,11 @@ def read_utf8(path: Path, encoding: str | None = None) -> tuple[bytes, str | Non
                 f"{path} holds null characters, so it is damaged or is not text. "
                 "Save it as CSV in UTF-8, or read it in Python and pass the frame."
             )
-    text = text.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in text else text
     # Mplus and other old programs end a file with Ctrl-Z.
-    return text.removesuffix(b"\x1a"), guess if guess and not guess.lower().startswith("utf") else None
+    text = text.removesuffix(b"\x1a")
+    is_verbatim = text is stored or text == stored.removeprefix(codecs.BOM_UTF8)
+    text = text.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in text else text
+    return Text(text, guess if guess and not guess.lower().startswith("utf") else None, is_verbatim)
 
 
 def check_encoding(encoding: str | None) -> str | None:

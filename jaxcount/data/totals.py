@@ -38,8 +38,10 @@ def _summarises(column: pd.Series, rows: int) -> np.ndarray:
     known, filled = ~np.isnan(tail), np.nan_to_num(tail, posinf=0, neginf=0)
     above = head.sum() + filled.cumsum() - filled
     sums = np.isclose(tail, above, rtol=1e-9, atol=0) & (above >= 10)
-    count = np.maximum(head.count() + known.cumsum() - known, 1)
-    means = np.isclose(tail, above / count, rtol=1e-9, atol=0) & (filled != filled.round(1))
+    means = known & (filled != filled.round(1))
+    if means.any():
+        count = np.maximum(head.count() + known.cumsum() - known, 1)
+        means &= np.isclose(tail, above / count, rtol=1e-9, atol=0)
     found = sums | means
     for row in np.flatnonzero(found):
         terms = column.iloc[: len(head) + row].dropna()

@@ -16,7 +16,6 @@ from jaxcount.data.tables import load_table
 from jaxcount.data.wording import show
 from jaxcount.errors import InputError
 from jaxcount.model.design import Design
-from jaxcount.model.expressions import Column
 from jaxcount.model.outcomes import checked_outcome
 from jaxcount.model.spec import Model, Sample
 
@@ -36,15 +35,13 @@ def read_rows(
     columns: list[str] = []
     numeric: list[str] = []
     for part in parts:
-        for coding in model.parts[part].distinct:
-            formula = coding.formula
+        for formula in (coding.formula for coding in model.parts[part].distinct):
             used = formula.columns if part in outcomes else formula.predictor_columns
             columns += used
             text_allowed = formula.outcome_column if part == "distal" else None
             numeric += [name for name in formula.numeric_columns if name in used and name != text_allowed]
-            # A slope stays one, even if the few values in these data all have labels.
-            slopes = (one.expression for one in formula.variables if one.label not in coding.levels)
-            numeric += [one.name for one in slopes if isinstance(one, Column)]
+    # A column stays numbers, even if its few values in these data all have labels.
+    numeric += [name for name in cleaning.pop("numeric", ()) if name in columns]
     if cleaning.get("carried") and not by_person:
         data = load_table(
             data, list(dict.fromkeys(columns)), None, FileOptions(real=cleaning["real"], whole=True)
