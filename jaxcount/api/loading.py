@@ -27,7 +27,6 @@ from jaxcount.model.latent import latent_design
 from jaxcount.model.layout import make_layout
 from jaxcount.model.spec import Model
 
-_COLUMN_ROLES = ("complete", "numeric", "optional")
 # Above the differences between machines, and below the change from one altered count.
 _SAME_LOGLIK = 1e-5
 
@@ -46,14 +45,13 @@ def load(path: str | os.PathLike[str], data: Any = None) -> Fit:
         arguments = saved["arguments"]
         fit = Fit(**record_from_json(saved), _arguments=arguments)
         request = request_of(fit, arguments)
-        complete, numeric, optional = (list(arguments["columns"][role]) for role in _COLUMN_ROLES)
+        complete, optional = (list(arguments["columns"][role]) for role in ("complete", "optional"))
+        cleaning = cleaning_of(arguments)
         plan = Plan(**{name: arguments[name] for name in SEARCH}, seed=fit.seed)
         nodes, check = _quadrature(fit.estimates.model, fit.quadrature)
     if data is None:
         return fit
-    rows = select_rows(
-        data, complete, numeric=numeric, subject=request.subject, optional=optional, **cleaning_of(arguments)
-    )
+    rows = select_rows(data, complete, subject=request.subject, optional=optional, **cleaning)
     prepared = _recode(prepare_rows(request, rows), fit.estimates.model)
     solution = _evaluate(fit, prepared, nodes, check)
     in_full = {anonymous(note): note for note in rows.notes}
