@@ -68,7 +68,7 @@ def on_cpu(replications: int, budget: float, peer: bool) -> None:
 
 def whole_study(replications: int, batch: int, device: str, folder: str) -> str:
     """Skips the config's validation, whose library a GPU image may lack. Returns the device's name."""
-    from jaxcount.estimation.programs import find_device
+    from jaxcount.estimation.devices import find_device
     from jaxcount.study.conditions import Settings
     from jaxcount.study.results import open_study, write_results
     from jaxcount.study.runner import run
@@ -82,7 +82,7 @@ def whole_study(replications: int, batch: int, device: str, folder: str) -> str:
     description = {name: config.get(name, {}) for name in ("design", "truths", "models", "vary")}
     run(description | {"search": search}, replications, folder, device=device)
     write_results(open_study(folder, replications), Path(folder))
-    return find_device(device).device_kind
+    return find_device(device).unit.device_kind
 
 
 def on_device(replications: int, batch: int, device: str) -> None:

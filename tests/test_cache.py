@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import jaxcount as jc
-from jaxcount.estimation import cache, programs
+from jaxcount.estimation import cache, devices, programs
 
 
 def doubled(data):
@@ -18,7 +18,7 @@ def doubled(data):
 
 
 def run(function=doubled):
-    data = programs.Resident(np.arange(3.0), programs.find_device(None))
+    data = programs.Resident(np.arange(3.0), devices.find_device(None))
     return programs.Program(function, data)(data).tolist()
 
 
@@ -93,7 +93,7 @@ def test_a_damaged_entry_is_compiled_again(folder):
 def test_a_flipped_bit_is_found_before_anything_is_unpickled(folder, monkeypatch):
     run()
     (entry,) = folder.iterdir()
-    sound, device, unpickled = entry.read_bytes(), programs.find_device(None), []
+    sound, device, unpickled = entry.read_bytes(), devices.find_device(None), []
     assert cache.read(entry, device)
     monkeypatch.setattr(cache.pickle, "loads", unpickled.append)
     for place in range(0, len(sound), 29):
@@ -135,7 +135,7 @@ def test_a_callers_setting_is_pinned_or_has_its_own_entry(folder, name, value, e
 
 
 def test_products_have_the_highest_precision():
-    data = programs.Resident(np.eye(3, dtype=np.float32), programs.find_device(None))
+    data = programs.Resident(np.eye(3, dtype=np.float32), devices.find_device(None))
     with jax.default_matmul_precision("bfloat16"), programs.settings():
         assert "HIGHEST" in programs.trace(lambda matrix: matrix @ matrix, data, ()).lower().as_text()
 
@@ -148,10 +148,10 @@ if sys.argv[1] == "upgrade":
     path = pathlib.Path("jaxcount/toy.py")
     path.write_text(path.read_text().replace("2", "30"))
 import numpy as np
-from jaxcount.estimation import programs
+from jaxcount.estimation import devices, programs
 if sys.argv[1] == "stored":
     programs.trace = None
-data = programs.Resident(np.ones(()), programs.find_device(None))
+data = programs.Resident(np.ones(()), devices.find_device(None))
 print(programs.Program(scaled, data)(data))
 """
 
@@ -176,7 +176,7 @@ def test_programs_are_freed_when_maps_run_short_and_return_when_called(folder, m
     run()
     before, held = code_maps(), []
     for size in range(4, 16):
-        data = programs.Resident(np.ones(size), programs.find_device(None))
+        data = programs.Resident(np.ones(size), devices.find_device(None))
         held.append((programs.Program(doubled, data), data))
         held[-1][0](data)
     first, data = held[0]

@@ -17,11 +17,11 @@ from threadpoolctl import threadpool_info, threadpool_limits
 import jaxcount as jc
 from jaxcount.api.prepare import prepare
 from jaxcount.api.request import Request
-from jaxcount.estimation import chunks, programs, search, threads
+from jaxcount.estimation import chunks, devices, programs, search, threads
 from jaxcount.likelihood.quadrature import gauss_hermite, log_node_sum
 from jaxcount.model.layout import make_layout
 
-DEVICE = programs.find_device(None)
+DEVICE = devices.find_device(None)
 
 
 def run(function, arrays):

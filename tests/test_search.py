@@ -11,9 +11,9 @@ import jaxcount as jc
 from jaxcount.api.prepare import prepare
 from jaxcount.api.request import Request
 from jaxcount.estimation import maximise, search
+from jaxcount.estimation.devices import find_device
 from jaxcount.estimation.em import Status
 from jaxcount.estimation.objective import make_objectives
-from jaxcount.estimation.programs import find_device
 from jaxcount.estimation.rules import search_ladder
 from jaxcount.estimation.search import Job, make_searches
 from jaxcount.estimation.starts import Starts

@@ -10,7 +10,8 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.special import wrightomega
 
-from jaxcount.estimation.programs import Program, Resident, find_device
+from jaxcount.estimation.devices import find_device
+from jaxcount.estimation.programs import Program, Resident
 from jaxcount.likelihood import special
 from jaxcount.likelihood.derivatives import elementwise
 from jaxcount.likelihood.families import FAMILIES

@@ -8,6 +8,7 @@ import pandas as pd
 from jaxcount.api.prepare import Prepared
 from jaxcount.api.simulation import simulated_frame
 from jaxcount.errors import InputError
+from jaxcount.estimation.devices import Device, find_device
 from jaxcount.estimation.maximise import Plan
 from jaxcount.estimation.solution import Solution
 from jaxcount.inference import effects
@@ -33,6 +34,8 @@ class Fitted(NamedTuple):
 class FitCore(Record):
     _arguments: Json
     _fitted: Fitted | None = None
+    # What `load` was asked for.
+    _loaded_on: Device | None = None
 
     def __repr__(self) -> str:
         formula = self.estimates.model.parts["count"].distinct[0].formula.text
@@ -59,6 +62,12 @@ class FitCore(Record):
     def simulate(self, seed: int = 0) -> pd.DataFrame:
         """The fitted data with new outcomes, for which classes and random effects are drawn again."""
         return simulated_frame(self._with_data().prepared, self.estimates.values, seed)
+
+    @property
+    def _device(self) -> Device:
+        return (
+            self._fitted.solution.objective.device if self._fitted else self._loaded_on or find_device(None)
+        )
 
     def _with_data(self) -> Fitted:
         if self._fitted is None:

@@ -12,9 +12,9 @@ from jaxcount.api.result import Fit, make_fit
 from jaxcount.api.values import Given, read_values
 from jaxcount.errors import InputError
 from jaxcount.estimation.accuracy import MAX_GRID
+from jaxcount.estimation.devices import Device, find_device
 from jaxcount.estimation.maximise import MOST_STARTS, Estimator, Plan, Report, Task
 from jaxcount.estimation.memory import check_size
-from jaxcount.estimation.programs import Device, find_device
 from jaxcount.estimation.rules import dimensions
 from jaxcount.estimation.starts import Starts
 from jaxcount.estimation.threads import one_blas_thread

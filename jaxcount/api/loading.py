@@ -13,10 +13,10 @@ from jaxcount.api.result import Fit
 from jaxcount.data.rows import select_rows
 from jaxcount.errors import InputError
 from jaxcount.estimation.accuracy import NodeCheck
+from jaxcount.estimation.devices import Device, find_device
 from jaxcount.estimation.maximise import Plan
 from jaxcount.estimation.newton import Summit
 from jaxcount.estimation.objective import make_objectives
-from jaxcount.estimation.programs import find_device
 from jaxcount.estimation.rules import Nodes
 from jaxcount.estimation.solution import Account, Solution
 from jaxcount.inference.privacy import anonymous
@@ -32,7 +32,7 @@ _COLUMN_ROLES = ("complete", "numeric", "optional")
 _SAME_LOGLIK = 1e-5
 
 
-def load(path: str | os.PathLike[str], data: Any = None) -> Fit:
+def load(path: str | os.PathLike[str], data: Any = None, *, device: str | None = None) -> Fit:
     """Read a fit that `Fit.save` wrote. Loading never runs code from the file.
 
     Parameters
@@ -40,11 +40,13 @@ def load(path: str | os.PathLike[str], data: Any = None) -> Fit:
     data
         The data that were fitted, in any row order. With them the fit regains what it knew of persons:
         posteriors, random effects and diagnostics. Nothing is fitted again, and other data are refused.
+    device
+        "cpu" or "gpu", for all that the loaded fit computes. By default, the best that JAX sees.
     """
-    saved = read_document(path)
+    saved, chosen = read_document(path), None if device is None else find_device(device)
     with reading(path):
         arguments = saved["arguments"]
-        fit = Fit(**record_from_json(saved), _arguments=arguments)
+        fit = Fit(**record_from_json(saved), _arguments=arguments, _loaded_on=chosen)
         request = request_of(fit, arguments)
         complete, numeric, optional = (list(arguments["columns"][role]) for role in _COLUMN_ROLES)
         plan = Plan(**{name: arguments[name] for name in SEARCH}, seed=fit.seed)
@@ -55,7 +57,7 @@ def load(path: str | os.PathLike[str], data: Any = None) -> Fit:
         data, complete, numeric=numeric, subject=request.subject, missing=request.missing, optional=optional
     )
     prepared = _recode(prepare_rows(request, rows), fit.estimates.model)
-    solution = _evaluate(fit, prepared, nodes, check)
+    solution = _evaluate(fit, fit._device, prepared, nodes, check)
     in_full = {anonymous(note): note for note in rows.notes}
     notes = tuple(in_full.get(note, note) for note in fit.notes)
     return replace(fit, notes=notes, _fitted=Fitted(prepared, solution, plan))
@@ -82,7 +84,9 @@ def _recode(prepared: Prepared, model: Model) -> Prepared:
     return replace(prepared, model=model, sample=sample)
 
 
-def _evaluate(record: Record, prepared: Prepared, nodes: Nodes, check: NodeCheck | None) -> Solution:
+def _evaluate(
+    record: Record, device: Device, prepared: Prepared, nodes: Nodes, check: NodeCheck | None
+) -> Solution:
     other = "These are not the data that were fitted: {}. Load without data, or fit these anew."
     sample, frequencies = prepared.sample, prepared.frequencies
     persons, rows = int(frequencies.sum()), int(frequencies[sample.person].sum())
@@ -90,7 +94,7 @@ def _evaluate(record: Record, prepared: Prepared, nodes: Nodes, check: NodeCheck
         sizes = f"they have {rows:,} usable rows of {persons:,} persons"
         raise InputError(other.format(f"{sizes}, not {record.n_obs:,} of {record.n_subjects:,}"))
     layout = make_layout(prepared.model, sample)
-    (objective,) = make_objectives(layout, [sample], find_device(None))
+    (objective,) = make_objectives(layout, [sample], device)
     point = objective.at(layout.free(record.estimates.raw @ layout.from_raw.T), nodes)
     if not abs(point.loglik - record.loglik) <= _SAME_LOGLIK + 10 * point.rounding:
         raise InputError(other.format(f"their log-likelihood is {point.loglik:.5f}, not {record.loglik:.5f}"))

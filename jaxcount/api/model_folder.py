@@ -70,6 +70,7 @@ class ModelFolder:
         # A run may resume on another device.
         self._run = [release, _data_digest(rows), asdict(replace(options, device=None))]
         self._row_suffix = ".blrt-{}-{}.row.json".format(*bootstrap) if bootstrap[0] else ".row.json"
+        self._device = options.device.name
         self._index: list[Row] = []
 
     def name(self, label: str, request: Request, after: str | None) -> str:
@@ -87,7 +88,7 @@ class ModelFolder:
         path = self._path / f"{name}.json"
         if self.has(name):
             with _reading(path):
-                return load(path, self._data)
+                return load(path, self._data, device=self._device)
         fit = compute()
         with _writing():
             # Only the same run, started twice, can have taken the name meanwhile.

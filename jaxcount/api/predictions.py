@@ -215,14 +215,16 @@ class Predictions(FitCore):
         prepared, solution, _ = self._with_data()
         classes, curvature = solution.summit.point.posterior, solution.summit.curvature
         moments = curvature.effect_moments
-        return Posteriors(self.estimates, prepared.sample, prepared.rows.subjects, classes, *moments)
+        return Posteriors(
+            self.estimates, self._device, prepared.sample, prepared.rows.subjects, classes, *moments
+        )
 
     def _posteriors(self, data: Any, counts: bool, distal: bool) -> Posteriors:
         model = self.estimates.model
         if check_flag("distal", distal):
             self._target("distal")
         found = new_sample(model, data, self._missing_codes, self._arguments["real"], counts, bool(distal))
-        return condition(self.estimates, *found)
+        return condition(self.estimates, self._device, *found)
 
     def _margins(self, at: Grid, kind: str, effects: str, by_class: bool, level: float) -> Margins:
         target, population = self._target(kind), None

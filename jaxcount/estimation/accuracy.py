@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxcount.estimation.newton import climb_for
+from jaxcount.estimation.newton import climb_for, uphill_inverse
 from jaxcount.estimation.objective import Objective, Point
 from jaxcount.estimation.rules import Nodes, dimensions, rough_nodes
 from jaxcount.likelihood.quadrature import MAX_NODES
@@ -61,7 +61,7 @@ def refine(
     rough = objective.at(free, rough_nodes(objective.layout.model, asked))
     if not np.isfinite(rough.loglik):
         return Refined(rough, None)
-    information: np.ndarray | None = objective.curvature(free, rough.nodes).information
+    information = objective.curvature(free, rough.nodes).information
     if nodes := asked or least:
         point = rough if nodes == rough.nodes else objective.at(free, nodes)
     else:
@@ -76,6 +76,8 @@ def refine(
         # Steps are cheaper on the way up the ladder than at its top.
         most = max(int(_LEAP * max(end.nodes)), _MODERATE)
         checked, check = (end, None) if asked else add_nodes(objective, end, most)
+        if arrived and checked is not end and checked.loglik + _hope(end, checked, information) < rival:
+            return Refined(checked, None)
         if checked.nodes == end.nodes:
             # With the most nodes allowed, a gain below their error means nothing.
             if arrived or (check and not check.stable and gain < sum(check.changes)):
@@ -87,6 +89,12 @@ def refine(
             information = objective.curvature(end.free, end.nodes).information
         point = checked
     return Refined(point, check, False)
+
+
+def _hope(peak: Point, checked: Point, information: np.ndarray) -> float:
+    """What yet more nodes may add, judged by how far the last ones moved the value and the peak."""
+    promised = checked.gradient @ uphill_inverse(information) @ checked.gradient / 2
+    return _HOPE / 30 + _LEGS_OF_HOPE * (abs(checked.loglik - peak.loglik) + promised)
 
 
 def _guess_nodes(objective: Objective, rough: Point) -> Point:

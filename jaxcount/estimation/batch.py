@@ -6,17 +6,21 @@ from dataclasses import replace
 import numpy as np
 
 from jaxcount.errors import InputError
+from jaxcount.estimation.devices import Device
 from jaxcount.model.spec import Sample
 
 MAX_DRAWS = 100_000
-ROWS_AT_ONCE = 1_000_000
 _MOST_AT_ONCE = 500
 _MOST_EXPANDED_ROWS = 10_000_000
 
 
-def in_groups(count: int, rows: int, work: Callable[[range], np.ndarray]) -> np.ndarray:
-    """`work` on the indices below `count`, in groups that memory holds."""
-    size = int(np.clip(ROWS_AT_ONCE // rows, 1, _MOST_AT_ONCE))
+def group_size(rows: int, device: Device) -> int:
+    """How many data sets of so many `rows` memory holds."""
+    return int(np.clip(device.tuning.rows_at_once // rows, 1, _MOST_AT_ONCE))
+
+
+def in_groups(count: int, size: int, work: Callable[[range], np.ndarray]) -> np.ndarray:
+    """`work` on the indices below `count`, in groups of `size`."""
     return np.concatenate([work(range(count)[first : first + size]) for first in range(0, count, size)])
 
 

@@ -1,26 +1,32 @@
 """One data set on a device, in chunks of persons, with the programs that evaluate them."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax import Array
 
-from jaxcount.estimation.programs import Device, Effort, Program, Resident, run_all, single_use
-from jaxcount.estimation.rules import Nodes, dimensions, make_rules, uniform_nodes
-from jaxcount.estimation.threads import worker_count
-from jaxcount.likelihood.mixture import Evaluation, Modes, Panel, Rules, evaluate, evaluate_twice
+from jaxcount.estimation.devices import Device
+from jaxcount.estimation.evaluators import (
+    Evaluator,
+    Request,
+    both_orders,
+    evaluate_all,
+    first_order,
+    second_order,
+)
+from jaxcount.estimation.programs import Effort, Resident, single_use
+from jaxcount.estimation.rules import Nodes, dimensions
+from jaxcount.estimation.stacks import stack_datasets
+from jaxcount.likelihood.mixture import Evaluation, Modes, Panel
 from jaxcount.likelihood.panels import make_panels
 from jaxcount.likelihood.reductions import Packing
 from jaxcount.model.layout import Layout, widen
-from jaxcount.model.padding import in_order_of_persons
+from jaxcount.model.padding import in_order_of_persons, round_up
 from jaxcount.model.spec import Model, Sample
 
-# On a CPU a chunk's arrays should stay in the cache; on a GPU they should fill the card.
-_CHUNK_CELLS = {"cpu": 8192}
-_GPU_CHUNK_CELLS = 1 << 20
 # By the number of effects: with few, a cell takes so little time that calls would outweigh it.
 _CHUNK_FACTORS = {0: 4, 1: 3, 2: 1.5}
 _ROWS_WORTH_SPLITTING, _ROW_NODES_WORTH_THREADS = 2000, 8000
@@ -29,32 +35,16 @@ _FEW_ROWS, _COLUMN_MULTIPLE = 10_000, 4
 _TINY_HESSIAN, _SMALL_GRADIENT, _SMALL_HESSIAN, _LARGE_HESSIAN = 2e5, 1e6, 3e6, 1e8
 
 
-def chunk_cells(device: Device, classes: int = 1) -> int:
-    return max(_CHUNK_CELLS.get(device.platform, _GPU_CHUNK_CELLS) // classes, 1)
-
-
-def first_order(panel: Panel, params: Array, rules: Rules, start: Modes) -> Evaluation:
-    return evaluate(params, panel, rules, start)._replace(prior=None, moments=None)
-
-
-def second_order(panel: Panel, params: Array, rules: Rules, modes: Modes) -> Evaluation:
-    return evaluate_twice(params, panel, rules, modes)._replace(
-        loglik=None, gradient=None, modes=(), spreads=None
-    )
-
-
-def both_orders(panel: Panel, params: Array, rules: Rules, start: Modes) -> Evaluation:
-    return evaluate_twice(params, panel, rules, start, search=True)
-
-
 @dataclass
 class Chunk:
     data: Resident
+    # Among those that `data` holds.
+    dataset: int
     # With -1 for padding, whose weight is zero.
     persons: np.ndarray
     weights: np.ndarray
-    first_order: Program
-    second_order: Program
+    first_order: Evaluator
+    second_order: Evaluator
     # Where the last evaluation found them. The next one's are close by.
     modes: Modes
     # By parameters and nodes: the modes at the last parameters, which a Hessian takes as they are.
@@ -102,14 +92,14 @@ class Chunks:
         """[person, ...], from what `pick` takes of each chunk's result."""
         return in_order_of_persons([chunk.persons for chunk in self.each], list(map(pick, results)))
 
-    def _run(self, free: np.ndarray, nodes: Nodes, jobs: list[tuple[Program, Modes]]) -> list[Evaluation]:
-        shared = (self.params.origin + self.params.basis @ free, make_rules(self.model, nodes))
+    def _run(self, free: np.ndarray, nodes: Nodes, jobs: list[tuple[Evaluator, Modes]]) -> list[Evaluation]:
+        params = self.params.origin + self.params.basis @ free
         calls = [
-            (program, chunk.data, (*shared, modes))
-            for chunk, (program, modes) in zip(self.each, jobs, strict=True)
+            (evaluator, chunk.data, Request(chunk.dataset, params, modes))
+            for chunk, (evaluator, modes) in zip(self.each, jobs, strict=True)
         ]
         grid = max(map(pow, nodes, dimensions(self.model)))
-        return run_all(calls, self.workers if self.rows * grid >= _ROW_NODES_WORTH_THREADS else 1)
+        return evaluate_all(calls, nodes, self.workers if self.rows * grid >= _ROW_NODES_WORTH_THREADS else 1)
 
 
 def place_chunks(panel: Panel, device: Device) -> list[Resident]:
@@ -134,39 +124,53 @@ def make_chunks(
     basis = np.zeros((*origin.shape, layout.n_free))
     origin[: model.classes, places], basis[: model.classes, places] = layout.origin, layout.basis
 
-    workers, integrals = worker_count(device), sum(dimensions(model))
+    workers, integrals = device.workers, sum(dimensions(model))
     squares = room == 1 and not brief and model.family.density.is_quadratic
     # Sums of squares cost no more than cells with one effect do.
     factor = _CHUNK_FACTORS.get(min(integrals, 1) if squares else integrals, 1)
-    cells = int(chunk_cells(device, room) * factor)
+    cells = int(device.chunk_cells(room) * factor)
     least = min(workers, 2) if integrals and rows >= _ROWS_WORTH_SPLITTING else 1
     packing = Packing(cells, least, bits=3, reduce=reduce, tables=not brief, squares=squares, room=room)
     packed, wanted = make_panels(wide, samples, packing), _functions(layout, rows, room)
-    programs: dict[int, list[Program]] = {}
-
-    def of_dataset(index: int, first_person: int) -> Iterator[Chunk]:
-        for number, (panel, bucket) in enumerate(zip(packed.of_dataset(index), packed.buckets, strict=True)):
-            data, subjects = place_chunks(panel, device), panel.weight.shape[-1]
-            modes: Any = tuple(np.zeros((block.dimension, room, subjects)) for block in panel.blocks)
-            if number not in programs:
-                example = (data[0], origin, make_rules(model, uniform_nodes(model, 1)), modes)
-                programs[number] = [Program(function, *example, effort=effort) for function, effort in wanted]
-            persons = np.maximum(bucket.persons[index] - first_person, -1)
-            for piece in zip(data, persons, panel.weight, strict=True):
-                yield Chunk(*piece, programs[number][0], programs[number][-1], modes)
-
-    firsts = np.cumsum([0, *(sample.size for sample in samples)])
-    return [
-        Chunks(
-            model,
-            list(of_dataset(index, firsts[index])),
-            Widened(origin, basis),
-            constants,
-            rows,
-            workers if len(samples) == 1 else 1,
+    firsts, together = np.cumsum([0, *(sample.size for sample in samples)]), device.together(len(samples))
+    each: list[list[Chunk]] = [[] for _ in samples]
+    for panel, bucket in zip(packed.panels, packed.buckets, strict=True):
+        modes: Any = tuple(
+            np.zeros((block.dimension, room, panel.weight.shape[-1])) for block in panel.blocks
         )
-        for index, constants in enumerate(packed.constants)
+        evaluators = []
+        for index, persons in enumerate(np.maximum(bucket.persons - firsts[:-1, None, None], -1)):
+            if index % together == 0:
+                data = _place(panel, index, together, device)
+            if not evaluators:
+                example = Request(0, origin, modes)
+                width = _batch_width(together, panel, origin.size, device)
+                evaluators = [Evaluator(*own, model, data[0], example, width) for own in wanted]
+            each[index] += [
+                Chunk(placed, index % together, own, weights, evaluators[0], evaluators[-1], modes)
+                for placed, own, weights in zip(data, persons, panel.weight[index], strict=True)
+            ]
+    workers = workers if len(samples) == 1 else 1
+    return [
+        Chunks(model, own, Widened(origin, basis), constants, rows, workers)
+        for own, constants in zip(each, packed.constants, strict=True)
     ]
+
+
+def _place(panel: Panel, first: int, together: int, device: Device) -> list[Resident]:
+    """Each chunk of one data set as a panel, or of several as a stack."""
+    if together == 1:
+        return place_chunks(jax.tree.map(itemgetter(first), panel), device)
+    stack = stack_datasets(panel, slice(first, first + together))
+    picks = (lambda leaf, axis, chunk=chunk: leaf.take(chunk, axis) for chunk in range(stack.chunks))
+    return [Resident(stack.by_chunk(pick), device) for pick in picks]
+
+
+def _batch_width(together: int, panel: Panel, parameters: int, device: Device) -> int:
+    """How many data sets one call evaluates; 0 for a single data set, which needs no stack."""
+    values = parameters * sum(leaf[0, 0].size for leaf in jax.tree.leaves(panel))
+    fitting = max(device.tuning.working_values // values, 1)
+    return 0 if together == 1 else min(round_up(together, 2), fitting)
 
 
 def _functions(layout: Layout, rows: int, room: int) -> list[tuple[Callable, Effort]]:

@@ -50,12 +50,12 @@ class Lane(NamedTuple):
 
 class Stopping(NamedTuple):
     # Evaluations before the first step, in which carried nodes find their persons.
-    settling: Int[Any, ""]
-    max_iterations: Int[Any, ""]
+    settling: Any
+    max_iterations: Any
     # On twice the gain that the next step promises.
-    tolerance: Float[Any, ""]
+    tolerance: Any
     # A smaller change of the log-likelihood may be rounding, or the nodes' moving.
-    noise: Float[Any, ""]
+    noise: Any
 
 
 class Space(NamedTuple):

@@ -5,60 +5,94 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jaxtyping import Float, Int, PyTree
 
 from jaxcount.estimation.em import Lane, Space, Status, Stopping, fresh_lane, iterate
-from jaxcount.estimation.expectation import View, empty_working, expect
-from jaxcount.likelihood.mixture import Panel, Rules
+from jaxcount.estimation.expectation import Trials, View, empty_working, expect
+from jaxcount.estimation.stacks import Stack
+from jaxcount.likelihood.mixture import Rules
 
 
 class Problem(NamedTuple):
-    # For each bucket, with a leading axis of chunks.
-    panels: tuple[Panel, ...]
+    # For each bucket.
+    stacks: tuple[Stack, ...]
     space: Space
+
+
+class Queue(NamedTuple):
+    """Its first `count` starts are real."""
+
+    params: Float[Any, "start klass parameter"]
+    # The start's data set, and then the fields of its `Stopping`.
+    orders: Float[Any, "start field"]
+    count: Int[Any, ""]
 
 
 class Controls(NamedTuple):
     rules: Rules
-    view: View
-    stopping: Stopping
+    # None for all persons.
+    view: View | None
 
 
-class _State(NamedTuple):
+class State(NamedTuple):
     lanes: Lane
     working: PyTree
     # Each lane's place in the queue. Past its end, the lane is idle.
     places: Int[Array, " lane"]
+    last_place: Int[Array, ""]
+    # As `unpack_ends` reads them.
     ends: Float[Array, "start field"]
+
+
+def begin(problem: Problem, queue: Queue, *, width: int) -> State:
+    lanes = jax.vmap(fresh_lane)(queue.params[:width])
+    ends = jnp.zeros((len(queue.params), jax.eval_shape(jax.vmap(_pack_end), lanes).shape[1]))
+    places = jnp.arange(width, dtype=np.int32)
+    return State(lanes, empty_working(problem.stacks, width), places, places[-1], ends)
 
 
 def converge(
     problem: Problem,
-    starts: Float[Array, "turn lane klass parameter"],
-    count: Int[Any, ""],
+    queue: Queue,
     controls: Controls,
-) -> Float[Array, "start field"]:
-    """Where each of the first `count` starts ends, as `unpack_ends` reads it. No start affects another."""
-    queue, width = lax.collapse(starts, 0, 2), starts.shape[1]
+    state: State | None,
+    *,
+    width: int,
+    kept: int,
+    steering: int,
+) -> State | Float[Array, "start field"]:
+    """Until only `kept` starts still run, and their state; or with 0, to the ends of all starts.
 
-    def advance(state: _State) -> _State:
-        lanes = state.lanes
-        trial, fresh = lanes.params + lanes.step, lanes.iterations == 0
-        found, working = expect(trial, problem.panels, controls.rules, controls.view, state.working, fresh)
-        lanes = jax.vmap(partial(iterate, problem.space, controls.stopping))(lanes, found)
+    No start affects another. `steering` is as `expect` takes it.
+    """
+
+    def advance(state: State) -> State:
+        lanes, (datasets, *stopping) = state.lanes, queue.orders.at[state.places].get(mode="clip").T
+        trials = Trials(lanes.params + lanes.step, datasets.astype(np.int32), lanes.iterations == 0)
+        found, working = expect(trials, problem.stacks, *controls, state.working, steering)
+        lanes = jax.vmap(partial(iterate, problem.space))(Stopping(*stopping), lanes, found)
         ends = state.ends.at[state.places].set(jax.vmap(_pack_end)(lanes), mode="drop", unique_indices=True)
         finished = lanes.status != Status.RUNNING
-        places = jnp.where(finished, state.places.max() + jnp.cumsum(finished), state.places)
-        return _State(jax.vmap(refill)(lanes, finished, places), working, places, ends)
+        later = state.last_place + jnp.cumsum(finished, dtype=np.int32)
+        places = jnp.where(finished, later, state.places)
+        return State(jax.vmap(refill)(lanes, finished, places), working, places, later[-1], ends)
 
     def refill(lane: Lane, finished: Array, place: Array) -> Lane:
-        return jax.tree.map(partial(jnp.where, finished), fresh_lane(queue.at[place].get(mode="clip")), lane)
+        fresh = fresh_lane(queue.params.at[place].get(mode="clip"))
+        return jax.tree.map(partial(jnp.where, finished), fresh, lane)
 
-    lanes = jax.vmap(fresh_lane)(starts[0])
-    ends = jnp.zeros((len(queue), jax.eval_shape(jax.vmap(_pack_end), lanes).shape[1]))
-    first = _State(lanes, empty_working(problem.panels, width), jnp.arange(width), ends)
-    return lax.while_loop(lambda state: state.places.min() < count, advance, first).ends
+    first = state or begin(problem, queue, width=width)
+    last = lax.while_loop(lambda state: jnp.sum(state.places < queue.count) > kept, advance, first)
+    if not kept:
+        return last.ends
+    running = jnp.argsort(last.places)[:kept]
+    return last._replace(
+        lanes=jax.tree.map(lambda leaf: leaf[running], last.lanes),
+        working=jax.tree.map(lambda leaf: leaf[:, running], last.working),
+        places=last.places[running],
+    )
 
 
 def _pack_end(lane: Lane) -> Float[Array, " field"]:

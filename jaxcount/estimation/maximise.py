@@ -1,19 +1,20 @@
 """The one estimator, for a fit, for the draws of a bootstrap and for the replications of a study."""
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
+from jax.errors import JaxRuntimeError
 
 from jaxcount.errors import InputError
 from jaxcount.estimation.ascent import climb_one_class
+from jaxcount.estimation.devices import Device
 from jaxcount.estimation.em import Status
 from jaxcount.estimation.endpoints import SAME_LOGLIK, Endpoints, group_endpoints, join_endpoints
-from jaxcount.estimation.objective import make_objectives
-from jaxcount.estimation.programs import Device
+from jaxcount.estimation.objective import Objective, make_objectives
+from jaxcount.estimation.pooling import run_pooled
 from jaxcount.estimation.ranking import Optimum, Ranking
 from jaxcount.estimation.rules import Nodes, dimensions, search_ladder, uniform_nodes
 from jaxcount.estimation.schedule import GROWTH, Schedule
@@ -21,7 +22,7 @@ from jaxcount.estimation.search import Search, make_searches
 from jaxcount.estimation.solution import Solution, make_solution, spurious_reasons
 from jaxcount.estimation.spurious import SpuriousRule
 from jaxcount.estimation.starts import Seed, Starts
-from jaxcount.estimation.threads import in_parallel, worker_count
+from jaxcount.estimation.threads import in_parallel
 from jaxcount.model.layout import Layout
 from jaxcount.model.spec import Model, Sample
 
@@ -35,6 +36,7 @@ _STARTS_AT_ONCE = 12_000
 
 # Called with a stage's name, its total, and how much of it is newly done.
 Report = Callable[[str, int, int], None]
+Result = TypeVar("Result")
 
 
 class NoMaximum(InputError):
@@ -80,32 +82,67 @@ class Estimator:
     def __init__(
         self, layout: Layout, samples: Sequence[Sample], plan: Plan, device: Device, room: int = 0
     ) -> None:
-        self.layout, self.plan, self.device = layout, plan, device
-        # One class needs no EM, and so need not wait for it to compile.
-        alone = layout.model.classes == 1 and (plan.starts or 1) == 1
-        self._searches = [None] * len(samples) if alone else make_searches(layout, samples, device, room)
-        self._objectives = make_objectives(layout, samples, device, room)
+        self.layout, self.plan, self._samples, self._room = layout, plan, samples, room
+        self._device, self._is_placed = device, False
+        self._within_memory(lambda: None)
 
     def solve(self, task: Task, report: Report) -> Solution:
         """For the first data set, with every optimum in its account."""
-        ranking, ends, optima, given = self._rank(0, task, report)
-        optima[1:] = sorted(optima[1:], key=lambda one: bool(ranking.fault(one)))
-        return make_solution(ranking.objective, ends, optima, given, brief=False)
+
+        def work() -> Solution:
+            ranking, ends, optima, given = self._rank(0, task, report)
+            optima[1:] = sorted(optima[1:], key=lambda one: bool(ranking.fault(one)))
+            return make_solution(ranking.objective, ends, optima, given, brief=False)
+
+        return self._within_memory(work)
 
     def solve_all(
         self, tasks: Sequence[Task], done: Callable[[int], None] = lambda count: None
     ) -> list[Solution | None]:
         """With only the winner in each account. None where no start gave a maximum."""
-        solutions: list[Solution | None] = [None] * len(tasks)
+        solutions: dict[int, Solution | None] = {}
 
-        def solve(_: int, dataset: int, task: Task) -> None:
-            with suppress(NoMaximum):
-                ranking, ends, optima, given = self._rank(dataset, task, lambda *_: None)
+        def solve(_: int, dataset: int) -> None:
+            try:
+                ranking, ends, optima, given = self._rank(dataset, tasks[dataset], lambda *_: None)
                 solutions[dataset] = make_solution(ranking.objective, ends, optima, given, brief=True)
+            except NoMaximum:
+                solutions[dataset] = None
             done(1)
 
-        in_parallel("solve", worker_count(self.device), solve, list(enumerate(tasks)))
-        return solutions
+        def work() -> None:
+            unsolved = [dataset for dataset in range(len(tasks)) if dataset not in solutions]
+            if self._device.tuning.pools_datasets:
+                run_pooled(partial(solve, 0, dataset) for dataset in unsolved)
+            else:
+                in_parallel("solve", self._device.workers, solve, list(zip(unsolved)))
+
+        self._within_memory(work)
+        return [solutions[dataset] for dataset in range(len(tasks))]
+
+    def _within_memory(self, work: Callable[[], Result]) -> Result:
+        """Begins again with fewer lanes and smaller chunks, for as long as the device runs out of memory."""
+        while True:
+            try:
+                if not self._is_placed:
+                    self._place()
+                return work()
+            except JaxRuntimeError as error:
+                if "RESOURCE_EXHAUSTED" not in str(error):
+                    raise
+            self._device, self._is_placed = self._device.narrower(), False
+
+    def _place(self) -> None:
+        model, plan, count = self.layout.model, self.plan, len(self._samples)
+        self._searches: Sequence[Search | None] = [None] * count
+        self._objectives: list[Objective] = []
+        # One class needs no EM, and so need not wait for it to compile.
+        if model.classes > 1 or (plan.starts or 1) > 1:
+            self._searches = searches = make_searches(self.layout, self._samples, self._device, self._room)
+            starts = self._device.together(count) * (plan.starts or FIRST_STARTS)
+            searches[0].lanes.course(search_ladder(model, plan.nodes_for(model))[0], starts)
+        self._objectives = make_objectives(self.layout, self._samples, self._device, self._room)
+        self._is_placed = True
 
     def _rank(
         self, dataset: int, task: Task, report: Report
@@ -138,7 +175,7 @@ class _Multistart:
         self, search: Search, ranking: Ranking, starts: Starts, plan: Plan, seed: Seed | None, report: Report
     ) -> None:
         self.ranking, self.starts, self.plan, self.seed, self.report = ranking, starts, plan, seed, report
-        ladder = search_ladder(search.layout.model, ranking.nodes)
+        ladder = search_ladder(search.lanes.model, ranking.nodes)
         self.schedule = Schedule(search, ladder, lambda params: bool(ranking.rule.reason(params)))
         self.total = (
             0 if seed is None else plan.starts or (TWO_STAGE_STARTS if plan.finalists else FIRST_STARTS)

@@ -41,13 +41,13 @@ def climb_for(
     """Also whether it could go no higher within those `steps`."""
     if not np.isfinite(point.loglik) or not len(point.free):
         return point, True
-    inverse = None if information is None else _uphill_inverse(information)
+    inverse = None if information is None else uphill_inverse(information)
     age, distances = 1, []
     for _ in range(steps):
         if inverse is not None:
             distances.append(point.gradient @ inverse @ point.gradient)
         if inverse is None or _too_slow(distances, tolerance, len(point.free)):
-            inverse, age = _uphill_inverse(surface.curvature(point.free, point.nodes).information), 0
+            inverse, age = uphill_inverse(surface.curvature(point.free, point.nodes).information), 0
             distances = [point.gradient @ inverse @ point.gradient]
         step = inverse @ point.gradient
         if step @ point.gradient < tolerance:
@@ -69,7 +69,7 @@ def confirm(surface: Surface, point: Point, attempts: int = 4) -> Summit:
         curvature = surface.curvature(point.free, point.nodes)
         if not (np.isfinite(point.loglik) and np.isfinite(curvature.information).all()):
             return Summit(point, curvature, False)
-        distance = point.gradient @ _uphill_inverse(curvature.information) @ point.gradient
+        distance = point.gradient @ uphill_inverse(curvature.information) @ point.gradient
         escape = _leave_saddle(surface, point, curvature.information)
         if attempts_left == 0 or (escape is None and distance < 10 * TOLERANCE):
             break
@@ -88,7 +88,7 @@ def _too_slow(distances: list[float], tolerance: float, size: int) -> bool:
     return bool(np.log(distances[-1] / tolerance) > pace * (3 + size / 2))
 
 
-def _uphill_inverse(information: np.ndarray) -> np.ndarray:
+def uphill_inverse(information: np.ndarray) -> np.ndarray:
     if not np.isfinite(information).all():
         return np.eye(len(information))
     values, vectors = np.linalg.eigh(information)

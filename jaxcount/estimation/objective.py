@@ -9,7 +9,7 @@ from operator import attrgetter, itemgetter
 import numpy as np
 
 from jaxcount.estimation.chunks import Chunks, make_chunks
-from jaxcount.estimation.programs import Device
+from jaxcount.estimation.devices import Device
 from jaxcount.estimation.rules import Nodes
 from jaxcount.likelihood.mixture import Evaluation
 from jaxcount.model.layout import Layout

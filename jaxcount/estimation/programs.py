@@ -16,12 +16,12 @@ import jaxlib
 import numpy as np
 from jaxtyping import PyTree
 
-from jaxcount.errors import InputError
 from jaxcount.estimation import cache
+from jaxcount.estimation.devices import Device
 from jaxcount.estimation.threads import threads
 from jaxcount.forks import refuse_fork
+from jaxcount.likelihood.fusion import fusion
 
-Device = Any
 Effort = Literal["most", "search", "small search", "usual", "least"]
 
 # jaxlib 0.10 drops optimisation barriers before it fuses, and cannot hoist a small loop that holds one.
@@ -31,6 +31,13 @@ _CPU_OPTIONS: dict[str, Any] = {
     "xla_cpu_experimental_ynn_fusion_type": "",
     # We run a program on each core ourselves; splitting its small loops too only adds waiting.
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner" + _KEEP_BARRIERS,
+    "xla_cpu_prefer_vector_width": 512,
+}
+_GPU_OPTIONS: dict[str, Any] = {
+    # Some of our narrow matrix products do not compile for Triton. cuBLAS takes them all.
+    "xla_gpu_enable_triton_gemm": False,
+    # Merged products are then cut apart again, which leaves their rows unaligned.
+    "xla_gpu_dot_merger_threshold_mb": 0,
 }
 # Against "most": jaxlib's older emitters, where it still has them, compile in 60% of the time and run up to
 # twice as long. Unoptimised code compiles in a third of that, and runs four times as long.
@@ -75,17 +82,6 @@ def settings() -> Iterator[None]:
         yield
 
 
-def find_device(name: str | None) -> Device:
-    refuse_fork()
-    try:
-        return jax.local_devices(backend=None if name is None else str(name))[0]
-    except RuntimeError:
-        raise InputError(
-            f"`device` is {name!r}, but JAX sees only {jax.default_backend()!r}. Leave it out, "
-            'or for a GPU install jaxcount with its "cuda" extra and ask for "gpu".'
-        ) from None
-
-
 def in_precision(tree: PyTree, dtype: np.dtype) -> PyTree:
     """With its numbers as arrays of `dtype`, or of int32 if they are whole."""
     return jax.tree.map(
@@ -96,38 +92,36 @@ def in_precision(tree: PyTree, dtype: np.dtype) -> PyTree:
 class Resident:
     """A pytree of arrays, placed on a device once for many calls.
 
-    Programs on it compute in the precision of its first array, constants and all.
+    Programs on it compute in float32 if any of its arrays is so, constants and all.
     """
 
     def __init__(self, tree: PyTree, device: Device) -> None:
         leaves, self.structure = jax.tree.flatten(tree)
         with settings():
-            self.leaves = jax.device_put(leaves, device)
-        self.device, self.is_double = device, leaves[0].dtype != np.float32
+            self.leaves = jax.device_put(leaves, device.unit)
+        self.device, self.is_double = device, all(leaf.dtype != np.float32 for leaf in leaves)
 
 
 class Program:
-    """`function(data, *arguments)` for the shapes given. Compiling starts at once, in the background."""
+    """`function(data, *arguments, **sizes)` for the shapes given. It begins to compile in the background."""
 
     def __init__(
-        self, function: Callable, data: Resident, *arguments: PyTree, effort: Effort = "usual"
+        self, function: Callable, data: Resident, *arguments: PyTree, effort: Effort = "usual", **sizes: int
     ) -> None:
         leaves, structure = jax.tree.flatten((data.leaves, arguments))
         shapes = tuple((leaf.shape, leaf.dtype) for leaf in leaves)
         refuse_fork()
-        self._function, self._effort = function, effort
-        self._form = (data.structure, structure, shapes, effort)
+        self.function, self.effort, self.sizes = function, effort, sizes
+        self.form = (data.structure, structure, shapes, effort, data.device.tuning.fusion, *sizes.items())
         self._request(data, arguments)
 
     def _request(self, data: Resident, arguments: tuple) -> Future:
-        key = (self._function, self._form, data.device)
+        key = (self.function, self.form, data.device.unit)
         with _lock:
             if key not in _programs:
                 # Here, so that a bad folder is refused at once and is not remembered as the program's fault.
                 cache.current_folder()
-                _programs[key] = threads("compile", 3).submit(
-                    _compile, self._function, data, arguments, self._effort, self._form
-                )
+                _programs[key] = threads("compile", 3).submit(_compile, self, data, arguments)
             _programs.move_to_end(key)
             # Weak, or every fit that the user keeps would keep its programs from being freed.
             self._kept = weakref.ref(_programs[key])
@@ -139,6 +133,14 @@ class Program:
     def __call__(self, data: Resident, *arguments: PyTree) -> PyTree:
         """NumPy arrays in, and out."""
         return run_all([(self, data, arguments)])[0]
+
+    def launch(self, data: Resident, *arguments: PyTree) -> PyTree:
+        """The results stay on the device, for another program."""
+        with settings():
+            return self._compiled(data, arguments)(data.leaves, arguments)
+
+    def result_shapes(self, data: Resident, *arguments: PyTree) -> PyTree:
+        return self._compiled(data, arguments).out_info
 
 
 def run_all(calls: Sequence[tuple[Program, Resident, tuple]], workers: int = 1) -> list[PyTree]:
@@ -158,32 +160,36 @@ def run_all(calls: Sequence[tuple[Program, Resident, tuple]], workers: int = 1) 
     return [shares[index % count][index // count] for index in range(len(calls))]
 
 
-def trace(function: Callable, data: Resident, arguments: tuple) -> jax.stages.Traced:
-    structure, is_double = data.structure, data.is_double
+def trace(program: Program, data: Resident, arguments: tuple) -> jax.stages.Traced:
+    structure, is_double, tuning = data.structure, data.is_double, data.device.tuning
+    function, sizes = program.function, program.sizes
 
     def flat(leaves: list, arguments: tuple) -> PyTree:
-        with jax.enable_x64(is_double):
-            return function(jax.tree.unflatten(structure, leaves), *arguments)
+        with jax.enable_x64(is_double), fusion(tuning.fusion):
+            return function(jax.tree.unflatten(structure, leaves), *arguments, **sizes)
 
     flat.__name__ = function.__name__
     return jax.jit(flat).trace(data.leaves, arguments)
 
 
-def _compile(
-    function: Callable, data: Resident, arguments: tuple, effort: Effort, form: tuple
-) -> jax.stages.Compiled:
+def compiler_options(platform: str, effort: Effort) -> dict[str, Any]:
+    wanted = _CPU_OPTIONS | _EFFORTS[effort] if platform == "cpu" else _GPU_OPTIONS
+    return dict(option for option in wanted.items() if _exists(*option))
+
+
+def _compile(program: Program, data: Resident, arguments: tuple) -> jax.stages.Compiled:
     _make_room()
-    with settings(), jax.default_device(data.device):
-        entry = cache.find_entry(function, form, data.device)
-        compiled = cache.read(entry, data.device) if entry else None
+    unit = data.device.unit
+    with settings(), jax.default_device(unit):
+        entry = cache.find_entry(program.function, program.form, unit)
+        compiled = cache.read(entry, unit) if entry else None
         if compiled is None:
-            wanted = (_CPU_OPTIONS | _EFFORTS[effort]).items()
-            options = dict(option for option in wanted if data.device.platform == "cpu" and _exists(*option))
+            options = compiler_options(unit.platform, program.effort)
             with _tracing:
-                lowered = trace(function, data, arguments).lower()
+                lowered = trace(program, data, arguments).lower()
             compiled = lowered.compile(options)
             # Tracing may have imported code, and another thread may have changed a setting.
-            if entry and entry == cache.find_entry(function, form, data.device):
+            if entry and entry == cache.find_entry(program.function, program.form, unit):
                 cache.write(entry, compiled)
         return compiled
 

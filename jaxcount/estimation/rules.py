@@ -52,9 +52,8 @@ def search_ladder(model: Model, asked: Nodes | None) -> list[Nodes]:
     return list(dict.fromkeys(rungs))
 
 
-def make_rules(model: Model, nodes: Nodes) -> Rules:
-    """A program compiled with these serves any node counts."""
-    rules = [
-        gauss_hermite(count) if size else None for count, size in zip(nodes, dimensions(model), strict=True)
-    ]
+def make_rules(model: Model, nodes: Nodes, fixed: bool = False) -> Rules:
+    """A program compiled with these serves any node counts, unless they are `fixed`."""
+    pairs = zip(nodes, dimensions(model), strict=True)
+    rules = [gauss_hermite(count, fixed) if size else None for count, size in pairs]
     return Rules(tuple(rules[:-1]), rules[-1])

@@ -11,8 +11,9 @@ import numpy as np
 
 from jaxcount.estimation.em import Status
 from jaxcount.estimation.endpoints import SAME_LOGLIK, Endpoints, group_endpoints, join_endpoints
+from jaxcount.estimation.queues import EVERYONE, Fold
 from jaxcount.estimation.rules import Nodes
-from jaxcount.estimation.search import EVERYONE, TOLERANCE, Fold, Job, Search
+from jaxcount.estimation.search import TOLERANCE, Job, Search
 
 # Enough for starts to be seen to have met, where a later stage follows.
 _ROUGH_TOLERANCE = 1e-3
@@ -178,7 +179,9 @@ class Schedule:
 
     def _fold(self, number: int, share: float) -> Fold:
         """In whole chunks. Beyond a half of the persons, it might as well have all."""
-        chunks = int(self.search.chunks.max())
+        if self.search.lanes.chunks is None:
+            return EVERYONE
+        chunks = int(self.search.lanes.chunks.max())
         count = max(round(min(share, 1) * chunks), 1)
         return (number % (chunks // count), count / chunks) if 2 * count <= chunks else EVERYONE
 

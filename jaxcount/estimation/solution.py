@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 
 from jaxcount.estimation.accuracy import NodeCheck
+from jaxcount.estimation.devices import Device
 from jaxcount.estimation.em import Status
 from jaxcount.estimation.endpoints import Endpoints
 from jaxcount.estimation.newton import Summit
 from jaxcount.estimation.objective import Objective, make_objectives
-from jaxcount.estimation.programs import find_device
 from jaxcount.estimation.ranking import Optimum
 from jaxcount.estimation.rules import Nodes
 from jaxcount.model.layout import Layout
@@ -47,20 +47,21 @@ class Solution:
     def __reduce__(self) -> tuple:
         """Compiled programs belong to one process, so a copy evaluates the solution again."""
         point = self.summit.point
-        place = (self.objective.layout, self.objective.sample, point.free, point.nodes)
+        place = (self.objective.layout, self.objective.sample, self.objective.device, point.free, point.nodes)
         return _restore, (*place, self.summit.converged, self.check, self.account)
 
 
 def _restore(
     layout: Layout,
     sample: Sample,
+    device: Device,
     free: np.ndarray,
     nodes: Nodes,
     converged: bool,
     check: NodeCheck | None,
     account: Account,
 ) -> Solution:
-    (objective,) = make_objectives(layout, [sample], find_device(None))
+    (objective,) = make_objectives(layout, [sample], device)
     summit = Summit(objective.at(free, nodes), objective.curvature(free, nodes), converged)
     return Solution(objective, summit, check, account)
 

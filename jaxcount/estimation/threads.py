@@ -1,24 +1,15 @@
 """Who gets the processor's cores."""
 
-import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import cache
-from typing import Any
 
 from threadpoolctl import ThreadpoolController
 
 _lock, _limit, _holders = threading.Lock(), ExitStack(), 0
-
-
-def worker_count(device: Any) -> int:
-    """How many programs to run at once. XLA does not spread our small arrays over a CPU's cores."""
-    if device.platform != "cpu":
-        return 1
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @cache

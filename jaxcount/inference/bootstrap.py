@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxcount.estimation.batch import in_groups, one_by_one
+from jaxcount.estimation.batch import group_size, in_groups, one_by_one
 from jaxcount.estimation.maximise import Estimator, Plan, Task
 from jaxcount.estimation.search import sharing_pays
 from jaxcount.estimation.solution import Solution
@@ -37,7 +37,7 @@ def bootstrap_parameters(
         kept = [one if one and not one.is_spurious else None for one in found]
         return np.array([layout.raw(one.summit.point.free) if one else failed for one in kept])
 
-    return in_groups(draws, len(design.y), work)
+    return in_groups(draws, group_size(len(design.y), solution.objective.device), work)
 
 
 def bootstrap_test(
@@ -65,7 +65,8 @@ def bootstrap_test(
             [2 * (b.summit.point.loglik - a.summit.point.loglik) if a and b else np.nan for a, b in pairs]
         )
 
-    observed, *drawn = np.maximum(in_groups(draws + 1, len(design.y), work), 0)
+    size = group_size(len(design.y), null.objective.device)
+    observed, *drawn = np.maximum(in_groups(draws + 1, size, work), 0)
     usable = np.array(drawn)[~np.isnan(drawn)]
     p_value = (1 + np.count_nonzero(usable >= observed - TIE)) / (len(usable) + 1)
     return BootstrapTest(np.nan if np.isnan(observed) else float(p_value), draws - len(usable))

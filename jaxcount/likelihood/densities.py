@@ -15,7 +15,8 @@ import numpy as np
 from jax import Array, lax
 
 from jaxcount.likelihood import special
-from jaxcount.likelihood.derivatives import elementwise, stored
+from jaxcount.likelihood.derivatives import elementwise
+from jaxcount.likelihood.fusion import stored
 from jaxcount.likelihood.quadrature import Rule, log_node_sum
 
 Etas = tuple[Array, ...]

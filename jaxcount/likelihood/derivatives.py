@@ -7,37 +7,19 @@ from itertools import combinations_with_replacement
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 from jaxtyping import PyTree
+
+from jaxcount.likelihood.fusion import stored, sum_products
 
 Arrays = tuple[Array, ...]
 
 
-def stored(values: Array) -> Array:
-    """The same values, written to memory; and so are their derivatives.
-
-    On a CPU, XLA would otherwise fuse them into a sum, where they do not vectorise, or repeat them for
-    every cell. On a GPU, memory traffic is the greater cost.
-    """
-    device = jax.default_device.value
-    return lax.optimization_barrier(values) if getattr(device, "platform", "cpu") == "cpu" else values
-
-
-@jax.custom_jvp
-def with_stored_slope(values: Array) -> Array:
-    """Like `stored`, for the derivatives alone."""
-    return values
-
-
-@with_stored_slope.defjvp
-def _with_stored_slope_jvp(primals: Arrays, tangents: Arrays) -> tuple[Array, Array]:
-    return with_stored_slope(*primals), stored(*tangents)
-
-
 def change_along(gradient: PyTree, step: PyTree, batch_axes: int) -> Array:
     """The inner product of two like trees, for each member of a batch that lies on their last axes."""
-    pairs = zip(jax.tree.leaves(gradient), jax.tree.leaves(step), strict=True)
-    return reduce(jnp.add, (jnp.sum(a * b, axis=range(a.ndim - batch_axes)) for a, b in pairs))
+    products = map(jnp.multiply, jax.tree.leaves(gradient), jax.tree.leaves(step))
+    flat = (own.reshape(-1, *own.shape[max(own.ndim - batch_axes, 0) :]) for own in products)
+    return reduce(jnp.add, (sum_products(own, 0) for own in flat))
 
 
 def expand(

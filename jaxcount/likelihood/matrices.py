@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float
 
-from jaxcount.likelihood.derivatives import stored
+from jaxcount.likelihood.fusion import stored
 
 Vector = Float[Array, "effect *batch"]
 Matrix = Float[Array, "effect effect *batch"]

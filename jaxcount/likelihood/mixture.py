@@ -1,5 +1,6 @@
 """The mixture log-likelihood of a chunk of persons, and its derivatives by autodiff."""
 
+from collections.abc import Callable
 from functools import partial, reduce
 from typing import Any, NamedTuple
 
@@ -8,13 +9,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jaxtyping import Float
+from jaxtyping import Float, PyTree
 
 from jaxcount.likelihood import special
 from jaxcount.likelihood.derivatives import change_along
+from jaxcount.likelihood.fusion import apart, in_one_kernel
 from jaxcount.likelihood.persons import Block, Working
 from jaxcount.likelihood.predictors import ByClass, Effects, Params
 from jaxcount.likelihood.quadrature import Rule
+from jaxcount.likelihood.terms import every
 
 Modes = tuple[Effects, ...]
 
@@ -87,38 +90,53 @@ def evaluate_twice(
 
 
 def evaluate_carried(
-    params: Params, panel: Panel, rules: Rules, working: tuple[Working, ...]
+    params: Params, panel: Panel, rules: Rules, working: tuple[Working, ...], step: int = 1
 ) -> tuple[Evaluation, tuple[Working, ...]]:
-    """With each person's scores in each class, on nodes that are carried in place of a search for modes."""
+    """On nodes that are carried in place of a search for modes. With the scores of each `step`th person."""
 
-    def of_block(block: Block, rule: Any, working: Working) -> tuple[ByClass, Array, Working]:
-        probes = np.broadcast_to(
-            np.eye(params.shape[1])[block.parameters, None], (len(block.parameters), *params.shape)
-        )
-        if not block.seeks_modes:
-            none = jnp.zeros((block.dimension, len(params), len(panel.weight)))
-            loglik, along = jax.linearize(
-                lambda at: block.integrate(at, rule, rules.row, none, False).loglik, params
-            )
-            return loglik, jax.vmap(along, out_axes=1)(probes), ()
-        # Backwards through the integral once, then forwards through the predictors for each parameter.
-        prepared, along = jax.linearize(block.prepare, params)
+    def prepare(block: Block, rule: Any, subjects: int, params: Params) -> PyTree:
+        if block.seeks_modes:
+            return block.prepare(params)
+        none = jnp.zeros((block.dimension, len(params), subjects))
+        return block.integrate(params, rule, rules.row, none, False).loglik
+
+    def integrate(block: Block, rule: Rule, outside: ByClass, inside: tuple, working: Working) -> tuple:
         loglik, pull_back, working = jax.vjp(
-            lambda at: block.integrate_carried(at[0], at[1], rule, rules.row, working), prepared, has_aux=True
+            lambda at: block.integrate_carried(outside, at, rule, rules.row, working), inside, has_aux=True
         )
-        (slopes,) = pull_back(jnp.ones_like(loglik))
-        return (
-            loglik,
-            jax.vmap(lambda probe: change_along(slopes, along(probe), 2), out_axes=1)(probes),
-            working,
-        )
+        return loglik, *pull_back(jnp.ones_like(loglik)), working
 
-    logliks, by_block, working = zip(*map(of_block, panel.blocks, rules.blocks, working), strict=True)
+    def of_block(block: Block, rule: Any, working: Working) -> tuple[ByClass, Callable, Array, Working]:
+        # Backwards through the integral once, then forwards through the predictors for each parameter.
+        prepared, along = jax.linearize(partial(prepare, block, rule, len(panel.weight)), params)
+        if block.seeks_modes:
+            loglik, of_inside, working = in_one_kernel(partial(integrate, block, rule))(*prepared, working)
+            slopes = (block.counted(loglik) if jnp.ndim(prepared[0]) else 0.0, of_inside)
+        else:
+            loglik, slopes = prepared, jnp.ones_like(prepared)
+        few = (
+            along
+            if step == 1
+            else jax.linearize(partial(prepare, every(block, step), rule, len(panel.weight[::step])), params)[
+                1
+            ]
+        )
+        directions = np.eye(params.shape[1])[block.parameters, None]
+        scores = jax.vmap(lambda probe: change_along(every(slopes, step), few(probe), 2), out_axes=1)(
+            np.broadcast_to(directions, (len(directions), *params.shape))
+        )
+        summed = jax.linear_transpose(lambda probe: change_along(slopes, along(probe), 2), params)
+        return loglik, summed, scores, working
+
+    logliks, sums, by_block, working = zip(*map(of_block, panel.blocks, rules.blocks, working), strict=True)
     scores = jnp.concatenate(by_block, axis=1)
     loglik, prior, posterior = _mix(params, reduce(jnp.add, logliks), panel)
-    gradient = _with_membership(
-        jnp.einsum("kps,ks->kp", scores, posterior * panel.weight), prior, posterior, panel
-    )
+    weights = posterior * panel.weight
+    if step == 1:
+        gradient = jnp.einsum("kps,ks->kp", scores, weights)
+    else:
+        gradient = reduce(jnp.add, (summed(weights)[0] for summed in sums))[:, : scores.shape[1]]
+    gradient = _with_membership(gradient, prior, posterior, panel)
     return Evaluation(loglik, prior, posterior, gradient, (), scores=scores), working
 
 
@@ -164,7 +182,7 @@ def _mix(params: Params, logliks: ByClass, panel: Panel) -> tuple[Array, ByClass
     design = panel.membership if panel.has_covariates else panel.membership[:, :1]
     logits = params[:, -len(design) :] @ design + panel.spare[:, None]
     log_total, prior = _normalise(logits)
-    loglik, posterior = _normalise(logliks + (logits - log_total))
+    loglik, posterior = _normalise(apart(logliks) + (logits - log_total))
     return loglik, prior, posterior
 
 

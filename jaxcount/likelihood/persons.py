@@ -76,7 +76,7 @@ class Block(eqx.Module):
             loglik, mean, covariance = self.terms[0].integrate(params, self._loadings(params))
             return Integral(loglik, mean, (mean, covariance), covariance)
         outside, prepared = self.prepare(params)
-        laplace = jnp.asarray(True) if rule is None else rule.size == 1
+        laplace = jnp.asarray(rule is None or rule.count == 1)
         data = (self.terms, laplace)
         if not self.dimension:
             found = Integral(self.terms[0].log_density(prepared[0], None, row_rule), start)
@@ -118,6 +118,10 @@ class Block(eqx.Module):
     def first_working(self, classes: int) -> Working:
         return tuple(term.first_working(classes) for term in self.terms) if self.seeks_modes else ()
 
+    def counted(self, loglik: ByClass) -> ByClass:
+        """1 in each class whose parameters matter, and 0 in that of structural zeros."""
+        return jnp.ones_like(loglik) * (np.arange(len(loglik))[:, None] >= (self.never_users is not None))
+
     def _silenced(self, loglik: ByClass) -> ByClass:
         if self.never_users is None:
             return loglik
@@ -154,7 +158,7 @@ class Block(eqx.Module):
             by_person = (prepared, mode, scale)
             value, (mean, square) = _sum_from(0, self.reaches, by_person, (self.terms, rule, row_rule))
             # One node has no spread of its own, so Laplace's normal approximation gives it.
-            moments = mean, jnp.where(rule.size == 1, normal, square - mean[:, None] * mean[None])
+            moments = mean, jnp.where(rule.count == 1, normal, square - mean[:, None] * mean[None])
         return Integral(value + special.log(matrices.diagonal(scale)).sum(axis=0), mode, moments, normal)
 
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float
 
-from jaxcount.likelihood.derivatives import stored
+from jaxcount.likelihood.fusion import repeat_for_cells, stored
 from jaxcount.likelihood.matrices import times, transposed_times
 
 Params = Float[Array, "klass parameter"]
@@ -25,7 +25,8 @@ class Linear(NamedTuple):
     def at(self, random: Array, u: Effects | None) -> ByCell:
         if self.loadings is None or u is None:
             return self.fixed
-        return self.fixed + stored(jnp.sum(random[:, :, None] * times(self.loadings, u)[:, None], axis=0))
+        effects = repeat_for_cells(times(self.loadings, u), len(self.fixed)).swapaxes(0, 1)
+        return self.fixed + stored(jnp.sum(random[:, :, None] * effects, axis=0))
 
 
 class Predictor(eqx.Module):

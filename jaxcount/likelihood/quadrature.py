@@ -1,7 +1,7 @@
-"""Gauss-Hermite sums whose node count is data, so that one compiled program serves every count."""
+"""Gauss-Hermite sums over a product grid, and their derivatives."""
 
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache, partial, reduce
 from typing import Any, NamedTuple
 
 import jax
@@ -11,28 +11,37 @@ from jax import Array, lax
 from jaxtyping import Float, Int, PyTree
 
 from jaxcount.likelihood import special
-from jaxcount.likelihood.derivatives import change_along, stored
+from jaxcount.likelihood.derivatives import change_along
+from jaxcount.likelihood.fusion import fusion, stored
 
 MAX_NODES = 99
 
 # (inputs, data, node) to the log of the integrand, and statistics to average over the nodes.
 Integrand = Callable[[PyTree, PyTree, Float[Array, " effect"]], tuple[Float[Array, "*batch"], PyTree]]
+# Sums over some nodes, each to be multiplied by the exponential of the first.
+_Part = tuple[Float[Array, "*batch"], PyTree]
 
 
 class Rule(NamedTuple):
-    """A one-dimensional rule, padded to MAX_NODES. Its weights integrate f(x) dx / sqrt(2 pi)."""
+    """A one-dimensional rule. Its weights integrate f(x) dx / sqrt(2 pi)."""
 
-    size: Int[Any, ""]
+    # With a size, the arrays are padded to MAX_NODES, and one compiled program serves every count.
+    size: Int[Any, ""] | None
     nodes: Float[Any, " node"]
     log_weights: Float[Any, " node"]
 
+    @property
+    def count(self) -> Any:
+        return len(self.nodes) if self.size is None else self.size
+
 
 @cache
-def gauss_hermite(size: int) -> Rule:
+def gauss_hermite(size: int, fixed: bool = False) -> Rule:
     nodes, weights = np.polynomial.hermite_e.hermegauss(size)
-    padding = (0, MAX_NODES - size)
     log_weights = np.log(weights / weights.sum()) + nodes**2 / 2
-    return Rule(np.int32(size), np.pad(nodes, padding), np.pad(log_weights, padding))
+    if fixed:
+        return Rule(None, nodes, log_weights)
+    return Rule(np.int32(size), *np.pad([nodes, log_weights], ((0, 0), (0, MAX_NODES - size))))
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0, 1))
@@ -55,31 +64,43 @@ def _log_node_sum_jvp(integrand: Integrand, dimension: int, primals: tuple, tang
 
 
 def _sweep(integrand: Integrand, dimension: int, inputs: PyTree, data: PyTree, rule: Rule) -> tuple:
-    """Visit the nodes one by one, gathering the gradient on the way: memory does not grow with the grid."""
-    strides = rule.size ** np.arange(dimension, dtype=np.int32)
+    """Visit the nodes in tiles, gathering the gradient on the way: memory does not grow with the grid."""
+    side, lowest = np.int32(1) * rule.count, -1 / special.precision().least
+    strides, count, tile = side ** np.arange(dimension, dtype=np.int32), side**dimension, fusion.value.tile
 
-    # Jitted so that it is traced once, for its shapes and for the loop.
-    @partial(jax.jit, inline=True)
-    def at_node(inputs: PyTree, node: Array) -> tuple[Array, tuple]:
+    # Jitted so that it is traced once, for its shapes and for every node.
+    @partial(jax.jit, inline=tile == 1)
+    def at_node(inputs: PyTree, node: Array) -> _Part:
         value, pull_back, statistics = jax.vjp(lambda at: integrand(at, data, node), inputs, has_aux=True)
         return value, (jnp.ones_like(value), pull_back(jnp.ones_like(value))[0], statistics)
 
-    def visit(index: Array, carry: tuple) -> tuple:
-        peak, sums = carry
-        digits = lax.rem(lax.div(index, strides), rule.size)
+    def weighted(index: Any) -> _Part:
+        digits = lax.rem(lax.div(index, strides), side)
         node, log_weights = (jnp.take(table, digits, mode="clip") for table in rule[1:])
         value, terms = at_node(inputs, node)
-        value = value + log_weights.sum()
-        # A peak known beforehand would not do: at far nodes, rounding alone can overflow the difference.
-        new_peak = lax.stop_gradient(jnp.maximum(peak, value))
-        kept, mass = _two_exponentials(peak - new_peak, value - new_peak)
-        return new_peak, jax.tree.map(lambda total, term: kept * total + mass * term, sums, terms)
+        # The last tile may reach past the grid.
+        return value + jnp.where(tile == 1 or index < count, log_weights.sum(), 2 * lowest), terms
 
-    zero, empty = jax.tree.map(jnp.zeros_like, at_node.eval_shape(inputs, rule.nodes[:dimension]))
-    lowest = zero - 1 / special.precision().least
-    peak, (total, *sums) = lax.fori_loop(np.int32(0), rule.size**dimension, visit, (lowest, empty))
+    def visit(number: Array, earlier: _Part) -> _Part:
+        return _merge(earlier, *(weighted(number * tile + place) for place in range(tile)))
+
+    if rule.size is None and count <= tile:
+        peak, (total, *sums) = _merge(*map(weighted, np.arange(count, dtype=np.int32)))
+    else:
+        zero, empty = jax.tree.map(jnp.zeros_like, at_node.eval_shape(inputs, rule.nodes[:dimension]))
+        tiles = count if tile == 1 else (count + tile - 1) // tile
+        peak, (total, *sums) = lax.fori_loop(np.int32(0), tiles, visit, (zero + lowest, empty))
     gradient, means = jax.tree.map(lambda part: part / total, sums)
     return peak + special.log(total), gradient, means
+
+
+def _merge(*parts: _Part) -> _Part:
+    values, terms = zip(*parts, strict=True)
+    # A peak known beforehand would not do: at far nodes, rounding alone can overflow the difference.
+    peak = lax.stop_gradient(reduce(jnp.maximum, values))
+    gaps = [value - peak for value in values]
+    masses = _two_exponentials(*gaps) if len(gaps) == 2 else list(map(jnp.exp, gaps))
+    return peak, jax.tree.map(lambda *each: reduce(jnp.add, map(jnp.multiply, masses, each)), *terms)
 
 
 @jax.custom_jvp

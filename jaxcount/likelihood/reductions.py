@@ -188,9 +188,7 @@ class Packer:
     def _pooled(self, rows: Rows, entries: Distinct | None) -> Reduced:
         design, size = rows.designs[rows.owner], self.sample.size
         lengths = np.ones(size, int) if entries else np.bincount(rows.person, minlength=size)
-        from_offset = (
-            np.bincount(rows.person, rows.y * design.offset, size) if design.has_offset else np.zeros(size)
-        )
+        from_offset = np.bincount(rows.person, rows.y * design.offset, size) if design.has_offset else None
 
         def pack(bucket: Bucket) -> Pooled:
             if entries:
@@ -208,7 +206,7 @@ class Packer:
             return Pooled(
                 total=counts.sum(axis=2),
                 moments=moments,
-                from_offset=bucket.by_person(from_offset),
+                from_offset=None if from_offset is None else bucket.by_person(from_offset),
                 fixed=fixed,
                 exposure=spread(np.exp(design.offset) if design.has_offset else None),
                 coefficients=self.layout.coefficients[rows.owner],

@@ -15,7 +15,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxcount.likelihood.derivatives import Arrays, stored
+from jaxcount.likelihood.derivatives import Arrays
+from jaxcount.likelihood.fusion import fusion, stored
 
 # Stirling's series for log gamma, as (power of 1 / x, coefficient). From x = 8 its error is 2e-13.
 _STIRLING = ((1, 1 / 12), (3, -1 / 360), (5, 1 / 1260), (7, -1 / 1680), (9, 1 / 1188))
@@ -59,6 +60,8 @@ def _exp_jvp(primals: Arrays, tangents: Arrays) -> tuple[Array, Array]:
 @jax.jit
 def log(x: Array) -> Array:
     """The logarithm of a normal positive number. XLA's own is a scalar call on a CPU, three times slower."""
+    if not fusion.value.stores_cells:
+        return lax.log(x)
     exponent, power = _nearest_power_of_two(x)
     # The bits of x over those of the power, since their difference or sum could leave the normal range.
     significand = lax.bitcast_convert_type(_bits(x) - _bits(power) + _bits_of(1), precision().real)
@@ -72,6 +75,8 @@ def _log_jvp(primals: Arrays, tangents: Arrays) -> tuple[Array, Array]:
 
 def _log1p(x: Array) -> Array:
     """Like `log`, for 1 + x, whose rounded sum only chooses the power of two."""
+    if not fusion.value.stores_cells:
+        return lax.log1p(x)
     exponent, power = _nearest_power_of_two(1 + x)
     return _log_from_ratio(exponent, (x - (power - 1)) / (x + (power + 1)))
 

@@ -10,6 +10,7 @@ log-likelihood, and what `log_density` needs at each quadrature node.
 place, around working predictors that the caller carries from one evaluation to the next.
 """
 
+from dataclasses import replace
 from functools import reduce
 from operator import add
 from typing import Any, ClassVar
@@ -22,8 +23,9 @@ from jaxtyping import Float, PyTree
 
 from jaxcount.likelihood import special
 from jaxcount.likelihood.densities import Density, Etas
-from jaxcount.likelihood.derivatives import expand, stored, with_stored_slope
+from jaxcount.likelihood.derivatives import expand
 from jaxcount.likelihood.families import Poisson
+from jaxcount.likelihood.fusion import stored, sum_products, with_stored_slope
 from jaxcount.likelihood.matrices import Matrix, product, transposed_product, transposed_times
 from jaxcount.likelihood.modes import Expansion
 from jaxcount.likelihood.predictors import ByCell, ByClass, Effects, Params, times_design
@@ -118,10 +120,10 @@ class Cells(eqx.Module):
         linears, designs = prepared[0], [predictor.random[:, :, None] for predictor in self.predictors]
         slope, precision = [], []
         for i, values in slopes.items():
-            moments = jnp.sum(designs[i] * stored(values), axis=1)
+            moments = sum_products(designs[i] * stored(values), 1)
             slope.append(transposed_times(linears[i].loadings, moments))
         for (i, j), values in curvatures.items():
-            moments = jnp.sum(designs[i][:, None] * designs[j] * stored(-values), axis=2)
+            moments = sum_products(designs[i][:, None] * designs[j] * stored(-values), 2)
             block = transposed_product(linears[i].loadings, product(moments, linears[j].loadings))
             precision.append(block if i == j else block + block.swapaxes(0, 1))
         return reduce(add, slope), reduce(add, precision)
@@ -159,7 +161,7 @@ class Pooled(eqx.Module):
     total: Float[Any, " subject"]
     # Sums of the count times each column, and times the offset.
     moments: Float[Any, "column subject"]
-    from_offset: Float[Any, " subject"]
+    from_offset: Float[Any, " subject"] | None
     fixed: Float[Any, "column cell subject"]
     exposure: Float[Any, "cell subject"]
     coefficients: range = eqx.field(static=True)
@@ -178,12 +180,12 @@ class Pooled(eqx.Module):
         if self.tabulated and loadings is None:
             # A narrow matrix product takes as long as a wider one, so one serves both parts.
             whole = jnp.hstack([own, -means[:, 0]]) @ jnp.vstack([self.moments, self.exposure])
-            return whole + self.from_offset, (0.0, None)
+            return self._with_offset(whole), (0.0, None)
         if self.tabulated:
             expected = means[:, 0] @ self.exposure
         else:
-            expected = stored(jnp.sum(means * self.exposure, axis=1))
-        return own @ self.moments + self.from_offset, (expected, None if loadings is None else loadings[0, 0])
+            expected = stored(sum_products(means * self.exposure, 1))
+        return self._with_offset(own @ self.moments), (expected, None if loadings is None else loadings[0, 0])
 
     def log_density(self, prepared: PyTree, u: Effects | None, row_rule: Rule | None) -> ByClass:
         expected, sd = prepared
@@ -213,5 +215,24 @@ class Pooled(eqx.Module):
         intercept = special.poisson_normal_mode(self.total, log_expected, sd * sd) - log_expected
         return (intercept * sd / (sd * sd + 1e-14))[None]
 
+    def _with_offset(self, linear: ByClass) -> ByClass:
+        return linear if self.from_offset is None else linear + self.from_offset
+
 
 Term = Cells | Table | Pooled
+
+
+def every(tree: PyTree, step: int) -> PyTree:
+    """With only each `step`th person, of terms and of arrays whose last axis is the persons'."""
+
+    def thin(node: Any) -> Any:
+        if isinstance(node, Tally):
+            return Tally(node.y, thin(node.counts))
+        if isinstance(node, Table):
+            return Table(replace(node.entries, tally=every(node.entries.tally, step)), thin(node.counts))
+        if isinstance(node, Pooled):
+            thinned = jax.tree.map(thin, node)
+            return replace(thinned, fixed=node.fixed) if node.tabulated else thinned
+        return node[..., ::step] if jnp.ndim(node) else node
+
+    return jax.tree.map(thin, tree, is_leaf=lambda node: isinstance(node, Tally | Table | Pooled))

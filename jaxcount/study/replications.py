@@ -9,8 +9,8 @@ import pandas as pd
 from jaxcount.api.series import is_one_class_less
 from jaxcount.enumeration.table import table_row
 from jaxcount.enumeration.vlmr import vlmr_p_value
+from jaxcount.estimation.devices import Device
 from jaxcount.estimation.maximise import Estimator, Plan, Task
-from jaxcount.estimation.programs import Device
 from jaxcount.estimation.solution import Solution
 from jaxcount.inference.bootstrap import bootstrap_test
 from jaxcount.inference.classes import class_shares, total_entropy

@@ -12,7 +12,7 @@ from datetime import timedelta
 from functools import lru_cache
 
 from jaxcount.errors import InputError
-from jaxcount.estimation.programs import find_device
+from jaxcount.estimation.devices import find_device
 from jaxcount.options import check_whole
 from jaxcount.report.log import is_watched, progress_log
 from jaxcount.study.conditions import MAX_REPLICATIONS, Description, Settings, list_conditions
@@ -51,8 +51,7 @@ def run(
     folder = Folder.begin(out, json.loads(text))
     every = itertools.product(range(1, len(conditions) + 1), settings.batches(replications))
     absent = [job for job in every if not folder.read(*job)]
-    # Each shard takes its turn within every condition, and keeps its batches when replications are added.
-    jobs = [job for job in absent if (sum(job) - 2) % own[1] == own[0] - 1]
+    jobs = [job for job in absent if shard_of(*job, len(conditions), own[1]) == own[0]]
     if scheduler is None:
         batches: Iterable[Batch] = (compute(text, *job, device) for job in jobs)
     else:
@@ -60,6 +59,15 @@ def run(
     for batch in with_progress(batches, [settings.batch] * len(jobs), progress):
         folder.write(batch)
     return all(folder.read(*job) for job in absent)
+
+
+def shard_of(condition: int, batch: int, conditions: int, shards: int) -> int:
+    """Batches are dealt out like cards, so a shard keeps its own when replications are added.
+
+    Each round begins one shard later, so that none always gets the same condition.
+    """
+    round_number, place = divmod((batch - 1) * conditions + condition - 1, shards)
+    return (round_number + place) % shards + 1
 
 
 def compute(description: str, condition: int, batch: int, device: str | None) -> Batch:

@@ -14,8 +14,8 @@ from jaxcount.api.request import Formulas
 from jaxcount.api.result import Fit
 from jaxcount.api.series import model_series
 from jaxcount.errors import InputError
-from jaxcount.estimation.batch import ROWS_AT_ONCE
-from jaxcount.estimation.programs import Device, find_device
+from jaxcount.estimation.batch import group_size
+from jaxcount.estimation.devices import Device, find_device
 from jaxcount.inference.nesting import same_outcomes
 from jaxcount.options import check_whole
 from jaxcount.study import summaries
@@ -26,6 +26,7 @@ from jaxcount.study.results import Study, gather
 from jaxcount.study.runner import with_progress
 from jaxcount.study.sources import Resampled, Series, Truth, prepare_series
 
+_POOLED_BATCH = 250
 _MOST_SUBJECTS = 1_000_000
 _NOT_REPEATED = {"finalists", "families", "structures", "variants", "rivals", "blrt", "out"}
 
@@ -87,7 +88,11 @@ def are_classes_real(
 
     _, solution, plan = asked[0]._with_data()
     settings = Settings(
-        plan.seed, starts, _batch_size(len(examples[0].sample.y), draws), plan.nodes, bic_n=asked[0].bic_n
+        plan.seed,
+        starts,
+        _batch_size(len(examples[0].sample.y), draws, solution.objective.device),
+        plan.nodes,
+        bic_n=asked[0].bic_n,
     )
     series = {found.table["model"].iloc[0]: examples}
     study = _study(rival, series, [None], settings, draws, solution.objective.device, progress)
@@ -153,9 +158,10 @@ def power(
     series = prepare_series(requests, prepared.rows)
     least = max(series[fit.family][-1].model.classes, 2)
     sizes = [check_whole("subjects", size, least, _MOST_SUBJECTS) for size in listed or [None]]
-    batch = _batch_size(max(sizes) * fit.n_obs // fit.n_subjects, replications)
+    chosen = fit._device if device is None else find_device(device)
+    batch = _batch_size(max(sizes) * fit.n_obs // fit.n_subjects, replications, chosen)
     settings = Settings(seed, starts, batch, plan.nodes, fit.se, fit.bic_n, blrt=blrt, alpha=alpha)
-    return _study(fit, series, sizes, settings, replications, find_device(device), progress)
+    return _study(fit, series, sizes, settings, replications, chosen, progress)
 
 
 def _study(
@@ -178,9 +184,9 @@ def _study(
     return gather(with_progress(batches, counts, progress), labels, settings, replications)
 
 
-def _batch_size(rows: int, replications: int) -> int:
+def _batch_size(rows: int, replications: int, device: Device) -> int:
     """Equal batches, if they are not much smaller, since a shorter last one may compile its own programs."""
-    most = int(np.clip(ROWS_AT_ONCE // rows, 1, min(Settings.batch, replications)))
+    most = min(group_size(rows, device), max(Settings.batch, device.together(_POOLED_BATCH)), replications)
     return next((size for size in range(most, most // 2, -1) if replications % size == 0), most)
 
 

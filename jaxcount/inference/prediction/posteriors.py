@@ -12,10 +12,10 @@ import numpy as np
 import pandas as pd
 from jax import Array, lax
 
-from jaxcount.estimation.chunks import chunk_cells, place_chunks
-from jaxcount.estimation.programs import Program, find_device, run_all
+from jaxcount.estimation.chunks import place_chunks
+from jaxcount.estimation.devices import Device
+from jaxcount.estimation.programs import Program, run_all
 from jaxcount.estimation.rules import dimensions, make_rules
-from jaxcount.estimation.threads import worker_count
 from jaxcount.inference.estimates import Estimates
 from jaxcount.likelihood.mixture import Panel, Rules, evaluate
 from jaxcount.likelihood.panels import make_panels
@@ -47,6 +47,7 @@ class Grid(NamedTuple):
 @dataclass(frozen=True)
 class Posteriors:
     estimates: Estimates
+    device: Device
     sample: Sample
     subjects: pd.Index
     # [person, class]; NaN for a person who lacks a membership covariate.
@@ -77,12 +78,14 @@ class Posteriors:
             roots = axes * np.sqrt(np.maximum(variances, 0))[..., None, :]
             shared = (nodes, normal, standardised[:, span, span].transpose(1, 2, 0))
             own = (self.means[..., span], roots)
-            masses = _by_person(self.estimates, self.sample, _masses, shared, own, slice(index, index + 1))
+            masses = _by_person(
+                self.estimates, self.device, self.sample, _masses, shared, own, slice(index, index + 1)
+            )
             grids.append(Grid(nodes, normal, loadings[..., span] @ roots, np.moveaxis(masses, -1, 0).copy()))
         return grids
 
 
-def condition(estimates: Estimates, sample: Sample, subjects: pd.Index) -> Posteriors:
+def condition(estimates: Estimates, device: Device, sample: Sample, subjects: pd.Index) -> Posteriors:
     """For any persons, of whom some or all may have no outcomes."""
     classes, size = class_priors(estimates.values, sample), len(estimates.model.effects)
     means, covariances = np.zeros((*classes.shape, size)), np.tile(np.eye(size), (*classes.shape, 1, 1))
@@ -92,11 +95,11 @@ def condition(estimates: Estimates, sample: Sample, subjects: pd.Index) -> Poste
             design = sample.designs["membership"]
             known = replace(design, fixed=np.nan_to_num(design.fixed))
             sample = replace(sample, designs={**sample.designs, "membership": known})
-        posterior, moments = _by_person(estimates, sample, _summarise)
+        posterior, moments = _by_person(estimates, device, sample, _summarise)
         classes = np.where(unknown, np.nan, posterior)
         for index, span in _spans(estimates).items():
             means[..., span], covariances[..., span, span] = moments[index]
-    return Posteriors(estimates, sample, subjects, classes, means, covariances)
+    return Posteriors(estimates, device, sample, subjects, classes, means, covariances)
 
 
 def _spans(estimates: Estimates) -> dict[int, slice]:
@@ -135,6 +138,7 @@ def _masses(
 
 def _by_person(
     estimates: Estimates,
+    device: Device,
     sample: Sample,
     function: Callable,
     shared: tuple = (),
@@ -146,10 +150,10 @@ def _by_person(
     `own` and the results lead with the person; the function sees and gives them with their axes reversed.
     It needs no derivatives, and so compiles far sooner than a fit's programs.
     """
-    model, layout, device = estimates.model, plain_layout(estimates.slots), find_device(None)
+    model, layout = estimates.model, plain_layout(estimates.slots)
     *sizes, row_effect = dimensions(model)
     rules = make_rules(model, (*(_NODES[size] for size in sizes), _ROW_NODES if row_effect else 1))
-    packed = make_panels(layout, [sample], Packing(chunk_cells(device, model.classes), bits=3))
+    packed = make_panels(layout, [sample], Packing(device.chunk_cells(model.classes), bits=3))
     persons, calls = [], []
     for panel, bucket in zip(packed.of_dataset(0), packed.buckets, strict=True):
         chunks = place_chunks(replace(panel, blocks=panel.blocks[blocks]), device)
@@ -157,5 +161,5 @@ def _by_person(
             arguments = (estimates.raw @ layout.from_raw.T, rules, *shared, *(one[members].T for one in own))
             persons.append(members)
             calls.append((Program(function, chunk, *arguments), chunk, arguments))
-    results = run_all(calls, worker_count(device))
+    results = run_all(calls, device.workers)
     return jax.tree.map(lambda *chunks: np.moveaxis(in_order_of_persons(persons, chunks), 0, -1).T, *results)

@@ -1,0 +1,88 @@
+"""The programs that give a chunk's exact log-likelihood and derivatives, for one data set or for many."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax import Array
+
+from jaxcount.estimation.pooling import pooled
+from jaxcount.estimation.programs import Effort, Program, Resident, run_all
+from jaxcount.estimation.rules import Nodes, make_rules, uniform_nodes
+from jaxcount.estimation.stacks import Stack
+from jaxcount.likelihood.mixture import Evaluation, Modes, Panel, Rules, evaluate, evaluate_twice
+from jaxcount.model.spec import Model
+
+
+class Request(NamedTuple):
+    dataset: Any
+    params: Any
+    modes: Modes
+
+
+def first_order(panel: Panel, params: Array, rules: Rules, start: Modes) -> Evaluation:
+    return evaluate(params, panel, rules, start)._replace(prior=None, moments=None)
+
+
+def second_order(panel: Panel, params: Array, rules: Rules, modes: Modes) -> Evaluation:
+    return evaluate_twice(params, panel, rules, modes)._replace(
+        loglik=None, gradient=None, modes=(), spreads=None
+    )
+
+
+def both_orders(panel: Panel, params: Array, rules: Rules, start: Modes) -> Evaluation:
+    return evaluate_twice(params, panel, rules, start, search=True)
+
+
+_ORDERS = (first_order, second_order, both_orders)
+
+
+def each_request(stack: Stack, requests: Request, rules: Rules, *, order: int) -> Evaluation:
+    return jax.vmap(lambda one: _ORDERS[order](stack.panel(one.dataset), one.params, rules, one.modes))(
+        requests
+    )
+
+
+class Evaluator:
+    """`function` on a panel; or with a `width`, on a stack, for so many requests in each call."""
+
+    def __init__(
+        self, function: Callable, effort: Effort, model: Model, data: Resident, example: Request, width: int
+    ) -> None:
+        self.model, self.width = model, width
+        rules = make_rules(model, uniform_nodes(model, 1))
+        if width:
+            batch = self._stacked([example])
+            self.program = Program(
+                each_request, data, batch, rules, effort=effort, order=_ORDERS.index(function)
+            )
+        else:
+            self.program = Program(function, data, example.params, rules, example.modes, effort=effort)
+
+    def serve(self, data: Resident, rules: Rules, requests: list[Request]) -> list[Evaluation]:
+        batches = [requests[first : first + self.width] for first in range(0, len(requests), self.width)]
+        answers = []
+        for batch in batches:
+            leaves, structure = jax.tree.flatten(self.program(data, self._stacked(batch), rules))
+            # Copies, so that a solution does not keep the whole batch.
+            answers += [
+                structure.unflatten([leaf[row].copy() for leaf in leaves]) for row in range(len(batch))
+            ]
+        return answers
+
+    def _stacked(self, requests: list[Request]) -> Request:
+        padded = requests + requests[:1] * (self.width - len(requests))
+        return jax.tree.map(lambda *leaves: np.array(leaves), *padded)
+
+
+def evaluate_all(
+    calls: Sequence[tuple[Evaluator, Resident, Request]], nodes: Nodes, workers: int
+) -> list[Evaluation]:
+    rules = make_rules(calls[0][0].model, nodes)
+    if not calls[0][0].width:
+        return run_all(
+            [(own.program, data, (one.params, rules, one.modes)) for own, data, one in calls], workers
+        )
+    return [pooled((own, data, nodes), partial(own.serve, data, rules), [one])[0] for own, data, one in calls]
