@@ -60,7 +60,7 @@ class Compiled(NamedTuple):
 @contextmanager
 def gpu_tuning(**changes: Any) -> Iterator[None]:
     """On the CPU."""
-    with patch.object(devices, "CPU", replace(devices.GPU, **changes)):
+    with patch.object(devices, "tuning_of", return_value=replace(devices.GPU, **changes)):
         yield
 
 
@@ -104,7 +104,7 @@ def _analysis() -> None:
     data = _data()
     fit = jc.fit(f"y {_INTERCEPT}", data, classes=2, starts=70, progress=False)
     fit.class_probabilities(data)
-    fit.predict(kind="mean", effects="person")
+    fit.predict(kind="mean", effects="subject")
     fit.bootstrap_intervals(draws=20, progress=False)
     jc.power(fit, subjects=[100], classes=[2], replications=4, starts=4, progress=False)
 
@@ -115,7 +115,7 @@ def compile_all(names: list[str]) -> bool:
         "Model", "Programs", "Kernels in an iteration", "Loops of unknown length in it", "Most memory"
     )
     is_sound = True
-    for name in names or [*MODELS, "analysis"]:
+    for name in names:
         runs = name == "analysis"
         try:
             with gpu_tuning(**{"most_lanes": 16} if runs else {}), compiling(and_running=runs) as found:

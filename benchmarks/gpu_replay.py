@@ -21,12 +21,13 @@ from jaxcount.estimation.lanes import unpack_ends
 from jaxcount.estimation.queues import Lanes
 from jaxcount.estimation.rules import Nodes, search_ladder
 from jaxcount.estimation.search import make_searches
+from jaxcount.inference.bootstrap import bootstrap_test
 from jaxcount.model.layout import make_layout
 
 CONFIG = tomllib.loads((timing.ROOT / "configs" / "smoking_5000_simulate.toml").read_text())
 STARTS, MANY_STARTS = 500, 10_000
 # Real draws of each bootstrap, which stand for so many.
-_REAL_DRAWS, DRAWS = 4, 100
+_REAL_DRAWS, DRAWS, DRAW_STARTS = 4, 100, 50
 
 
 class Call(NamedTuple):
@@ -116,7 +117,8 @@ def print_replays() -> None:
         _scaled(call, MANY_STARTS / STARTS) if len(call.iterations) == STARTS else call for call in search
     ]
     smaller, _ = recorded(lambda: jc.fit(formula, data, classes=2, starts=8, progress=False))
-    _, draws = recorded(lambda: jc.lr_test(smaller, fit, draws=_REAL_DRAWS - 1, progress=False))
+    solutions = [own._with_data().solution for own in (smaller, fit)]
+    _, draws = recorded(lambda: bootstrap_test(*solutions, _REAL_DRAWS - 1, DRAW_STARTS, 0, lambda _: None))
     draws = [_scaled(call, DRAWS / _REAL_DRAWS) for call in draws]
     lanes = {classes: _lanes(Request(formula, classes=classes), data) for classes in (2, 3)}
 

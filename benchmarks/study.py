@@ -8,8 +8,6 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
 from benchmarks import other_tools, timing
 from benchmarks.cases import Case
 from benchmarks.printing import duration, figure, positive, print_header, print_machine, print_row, verdict
@@ -66,9 +64,8 @@ def on_cpu(replications: int, budget: float, peer: bool) -> None:
             )
 
 
-def whole_study(replications: int, batch: int, device: str, folder: str) -> str:
-    """Skips the config's validation, whose library a GPU image may lack. Returns the device's name."""
-    from jaxcount.estimation.devices import find_device
+def run_shard(replications: int, batch: int, device: str, folder: str, shard: str) -> None:
+    """Skips the config's validation, whose library a GPU image may lack."""
     from jaxcount.study.conditions import Settings
     from jaxcount.study.results import open_study, write_results
     from jaxcount.study.runner import run
@@ -80,37 +77,22 @@ def whole_study(replications: int, batch: int, device: str, folder: str) -> str:
         truth["shares"] = [one.pop("share") for one in truth["params"]]
     search = asdict(Settings(seed=config["seed"], starts=config["starts"], batch=batch))
     description = {name: config.get(name, {}) for name in ("design", "truths", "models", "vary")}
-    run(description | {"search": search}, replications, folder, device=device)
-    write_results(open_study(folder, replications), Path(folder))
-    return find_device(device).unit.device_kind
-
-
-def on_device(replications: int, batch: int, device: str) -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        run = timing.cold_call(whole_study, replications, batch, device, folder)
-        statuses = pd.read_csv(Path(folder) / "replications.csv")["status"]
-    print_header("Device", "Replications", "Batch", "Fits", "Converged", "Cold", "Peak host memory")
-    counts = (f"{count:,}" for count in (replications, batch, len(statuses), (statuses == "converged").sum()))
-    print_row(run.result, *counts, duration(run.seconds), f"{run.peak_gb:.2f} GB")
+    if run(description | {"search": search}, replications, folder, shard, device=device, progress=False):
+        write_results(open_study(folder, replications), Path(folder))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--replications", type=positive, help="200 by default, or 10,000 with --device")
+    parser.add_argument("--replications", type=positive, default=200)
     parser.add_argument(
         "--budget", type=positive, default=60, help="seconds for a sample of flexmix's starts"
     )
     parser.add_argument("--no-peer", action="store_true", help="time and memory only")
-    parser.add_argument("--device", choices=["gpu", "cpu"], help="only time the study, on this device")
-    parser.add_argument("--batch", type=positive, default=250, help="replications in a batch, with --device")
     options = parser.parse_args()
     print_machine()
-    if options.device:
-        on_device(options.replications or 10_000, options.batch, options.device)
-        return
     if not options.no_peer:
         print(f"{other_tools.r_versions()}.")
-    on_cpu(options.replications or 200, options.budget, not options.no_peer)
+    on_cpu(options.replications, options.budget, not options.no_peer)
 
 
 if __name__ == "__main__":

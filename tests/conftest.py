@@ -1,9 +1,14 @@
 import os
 import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
+
+
+def pytest_addoption(parser):
+    parser.addoption("--gpu-tuning", action="store_true", help="tune the CPU's programs as a card's are")
 
 
 def pytest_configure(config):
@@ -12,6 +17,11 @@ def pytest_configure(config):
         folder = tempfile.TemporaryDirectory(prefix="jaxcount-tests-")
         os.environ["JAXCOUNT_CACHE"] = folder.name
         config.add_cleanup(folder.cleanup)
+    if config.getoption("--gpu-tuning"):
+        from jaxcount.estimation import devices
+
+        tuning = replace(devices.GPU, most_lanes=16, narrowings=(1, 4))
+        devices.tuning_of = lambda platform: tuning
 
 
 @pytest.fixture(scope="session")

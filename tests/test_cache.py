@@ -93,7 +93,7 @@ def test_a_damaged_entry_is_compiled_again(folder):
 def test_a_flipped_bit_is_found_before_anything_is_unpickled(folder, monkeypatch):
     run()
     (entry,) = folder.iterdir()
-    sound, device, unpickled = entry.read_bytes(), devices.find_device(None), []
+    sound, device, unpickled = entry.read_bytes(), devices.find_device(None).unit, []
     assert cache.read(entry, device)
     monkeypatch.setattr(cache.pickle, "loads", unpickled.append)
     for place in range(0, len(sound), 29):

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
@@ -17,7 +18,8 @@ from threadpoolctl import threadpool_info, threadpool_limits
 import jaxcount as jc
 from jaxcount.api.prepare import prepare
 from jaxcount.api.request import Request
-from jaxcount.estimation import chunks, devices, programs, search, threads
+from jaxcount.estimation import devices, programs, threads
+from jaxcount.estimation.maximise import Estimator, Plan
 from jaxcount.likelihood.quadrature import gauss_hermite, log_node_sum
 from jaxcount.model.layout import make_layout
 
@@ -179,17 +181,16 @@ def test_blas_gets_its_threads_back():
 def test_programs_lower_for_cuda_with_no_host_callback(monkeypatch, name, changes):
     texts = {}
 
-    def lower(function, resident, *examples, **_):
+    def lower(program, resident, examples):
         with programs.settings():
-            traced = programs.trace(function, resident, examples)
-            texts[function.__name__] = traced.lower(lowering_platforms=("cuda",)).as_text()
+            traced = programs.trace(program, resident, examples)
+            texts[program.function.__name__] = traced.lower(lowering_platforms=("cuda",)).as_text()
 
-    for module in (chunks, search):
-        monkeypatch.setattr(module, "Program", lower)
+    monkeypatch.setattr(programs.Program, "_request", lower)
+    card = replace(DEVICE, tuning=replace(devices.GPU, narrowings=(1,)))
     prepared = prepare(Request(**arguments(name) | changes), data(name))
     layout = make_layout(prepared.model, prepared.sample)
-    chunks.make_chunks(layout, [prepared.sample], DEVICE, room=0, reduce=True)
-    search.make_searches(layout, [prepared.sample], DEVICE)
+    Estimator(layout, [prepared.sample], Plan(starts=2), card)
     assert set(texts) == {"converge", "first_order", "second_order"}
     for name, text in texts.items():
         assert ("xf32" in text, "xf64" in text) == (name == "converge", name != "converge")

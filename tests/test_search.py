@@ -1,5 +1,7 @@
 """Starts, their schedules, and how their ends are reported."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -27,9 +29,9 @@ def coded(name, seed=0):
     return make_layout(prepared.model, prepared.sample), prepared.sample
 
 
-def searcher(layout, sample, **options):
+def searcher(layout, sample, **tuning):
     """From starts to their ends, under the search's second rule."""
-    (search,) = make_searches(layout, [sample], DEVICE, **options)
+    (search,) = make_searches(layout, [sample], replace(DEVICE, tuning=replace(DEVICE.tuning, **tuning)))
     return lambda starts, **job: search.run(Job(starts, second_rule(layout), **job))[0]
 
 
@@ -73,7 +75,7 @@ def test_lanes_and_their_neighbours_change_nothing(name):
     """Another number of lanes is another program, which rounds differently in float32."""
     layout, sample = coded(name)
     starts = Starts(layout, sample).draw(0, 0, 70)
-    usual, narrow = searcher(layout, sample)(starts), searcher(layout, sample, lanes=3)(starts)
+    usual, narrow = searcher(layout, sample)(starts), searcher(layout, sample, most_lanes=2)(starts)
     assert_array_equal(usual.status, narrow.status)
     assert_allclose(usual.loglik, narrow.loglik, atol=2e-3)
     assert_array_equal(searcher(layout, sample)(starts[::-1]).params[::-1], usual.params)

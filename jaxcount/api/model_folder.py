@@ -11,7 +11,7 @@ import re
 import secrets
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, fields, replace
+from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
 
@@ -68,7 +68,11 @@ class ModelFolder:
         # Code that changed under this process is no release, and matches no other run's.
         release = version_of("jaxcount"), source_digest() or secrets.token_hex()
         # A run may resume on another device.
-        self._run = [release, _data_digest(rows), asdict(replace(options, device=None))]
+        self._run = [
+            release,
+            _data_digest(rows),
+            vars(options) | {"plan": asdict(options.plan), "device": None},
+        ]
         self._row_suffix = ".blrt-{}-{}.row.json".format(*bootstrap) if bootstrap[0] else ".row.json"
         self._device = options.device.name
         self._index: list[Row] = []

@@ -138,7 +138,7 @@ def make_chunks(
         modes: Any = tuple(
             np.zeros((block.dimension, room, panel.weight.shape[-1])) for block in panel.blocks
         )
-        evaluators = []
+        evaluators: list[Evaluator] = []
         for index, persons in enumerate(np.maximum(bucket.persons - firsts[:-1, None, None], -1)):
             if index % together == 0:
                 data = _place(panel, index, together, device)

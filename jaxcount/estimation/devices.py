@@ -70,12 +70,12 @@ CPU = Tuning(
 GPU = Tuning(
     fusion=Fusion(stores_cells=False, tile=9),
     chunk_cells=1 << 19,
-    working_values=1 << 28,
+    working_values=1 << 29,
     most_lanes=4096,
-    narrowings=(1, 4, 16, 64),
+    narrowings=(1, 2, 4, 16, 128),
     calls_per_worker=1,
     fold_persons=0,
-    steering_persons=1000,
+    steering_persons=500,
     fixes_rules=True,
     pools_datasets=True,
     rows_at_once=8_000_000,
@@ -157,10 +157,12 @@ def _same_or_default(name: str | None) -> Device:
         return find_device(None)
 
 
+def _is_card_hidden() -> bool:
+    return bool(jax.config.values["jax_platforms"]) or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+
+
 def _has_unused_card() -> bool:
-    """Unless the user has hidden it."""
-    is_hidden = jax.config.values["jax_platforms"] or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
-    return not is_hidden and jax.default_backend() == "cpu" and any(map(glob, _CARDS))
+    return not _is_card_hidden() and jax.default_backend() == "cpu" and any(map(glob, _CARDS))
 
 
 @cache

@@ -15,6 +15,7 @@ from jax import Array, lax
 from jaxtyping import Float, Int
 
 from jaxcount.estimation.expectation import Expectation
+from jaxcount.likelihood.fusion import unrolled_passes
 from jaxcount.likelihood.special import precision
 
 _PLAIN_STEPS = 4
@@ -100,10 +101,9 @@ def iterate(space: Space, stopping: Stopping, lane: Lane, found: Expectation) ->
     settled = (
         (steps > 0) & (jnp.vdot(step, found.gradient) < stopping.tolerance) & (gain < 10 * stopping.tolerance)
     )
-    length = jnp.abs(step).max()
-    step = jnp.where(steps < 0, 0, step * jnp.minimum(1, _LONGEST_STEP / length))
     # A dying class has almost no curvature, and BFGS would spend every step on it. EM begins afresh.
-    lost = accepted & (length > 10 * _LONGEST_STEP)
+    lost = accepted & (jnp.abs(step).max() > 10 * _LONGEST_STEP)
+    step = jnp.where(steps < 0, 0, _shorten(step, found.gradient, lost & (space.held is None)))
     carried, learned = jnp.where(lost, np.eye(step.size), carried), jnp.where(lost, 0, learned)
     # The peak of the parabola through the failed step.
     shorter = lane.step * jnp.where(finite, jnp.clip(promised / (2 * (promised - gain)), 0.1, 0.5), 0.1)
@@ -127,6 +127,13 @@ def iterate(space: Space, stopping: Stopping, lane: Lane, found: Expectation) ->
     for outcome, reached in outcomes.items():
         status = jnp.where(reached, np.int32(outcome), status)
     return lane._replace(carried=carried, learned=learned, iterations=lane.iterations + 1, status=status)
+
+
+def _shorten(step: Array, gradient: Array, by_class: Array) -> Array:
+    """As a whole; or `by_class` if that promises more, so that one class does not hold the others still."""
+    lengths = jnp.abs(step).max(axis=1, keepdims=True)
+    each, whole = (step * jnp.minimum(1, _LONGEST_STEP / length) for length in (lengths, lengths.max()))
+    return jnp.where(by_class & (jnp.vdot(each - whole, gradient) > 0), each, whole)
 
 
 def _learn(lane: Lane, gradient: Array, promised: Array, wanted: Array) -> tuple[Array, Array]:
@@ -180,4 +187,5 @@ def _solve(matrix: Array, targets: Array) -> Array:
         flipped = jnp.where((rows <= j) & is_target, jnp.sign(pivot), 1) * row / pivot
         return jnp.where(rows == j, flipped, system - lax.dynamic_index_in_dim(system, j, -1) * flipped)
 
-    return lax.fori_loop(0, size, eliminate, jnp.concatenate([matrix, targets], axis=-1))[..., size:]
+    system = jnp.concatenate([matrix, targets], axis=-1)
+    return lax.fori_loop(0, size, eliminate, system, unroll=unrolled_passes(size))[..., size:]

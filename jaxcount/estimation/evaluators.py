@@ -68,7 +68,8 @@ class Evaluator:
             leaves, structure = jax.tree.flatten(self.program(data, self._stacked(batch), rules))
             # Copies, so that a solution does not keep the whole batch.
             answers += [
-                structure.unflatten([leaf[row].copy() for leaf in leaves]) for row in range(len(batch))
+                jax.tree.unflatten(structure, [leaf[row].copy() for leaf in leaves])
+                for row in range(len(batch))
             ]
         return answers
 

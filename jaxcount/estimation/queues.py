@@ -69,7 +69,7 @@ class Lanes:
         )
         fields = np.repeat([(order.dataset, *order.stopping) for order in orders], sizes, axis=0)
         spans = list(pairwise(np.cumsum([0, *sizes])))
-        alike = defaultdict(list)
+        alike: defaultdict[tuple[Nodes, Fold], list[int]] = defaultdict(list)
         for order, (first, stop) in zip(orders, spans, strict=True):
             params[first:stop, : self.model.classes] = order.starts
             alike[order.nodes, order.fold].extend(range(first, stop))

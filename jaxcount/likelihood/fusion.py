@@ -1,6 +1,7 @@
 """How the likelihood's arithmetic is cut into kernels. No choice here changes a value, beyond rounding."""
 
 from collections.abc import Callable
+from functools import reduce
 from typing import NamedTuple
 
 import jax
@@ -9,7 +10,7 @@ from jax import Array, lax
 from jax.extend import core
 from jaxtyping import PyTree
 
-_UNROLLED = 8
+_UNROLLED, _MOST_PASSES = 8, 4
 # By primitive, the parameter that holds its body.
 _CALLS = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr"}
 _ELEMENTWISE = {
@@ -76,6 +77,18 @@ def _squeezed(closed: core.ClosedJaxpr, arguments: list) -> list:
             outputs = found if primitive.multiple_results else [found]
         known.update(zip(equation.outvars, outputs, strict=True))
     return read(jaxpr.outvars)
+
+
+def narrow_product(left: Array, right: Array) -> Array:
+    """Of two matrices. A GPU writes out a matrix product, but can fuse a sum of a few outer products."""
+    if fusion.value.stores_cells or not 0 < len(right) <= _UNROLLED:
+        return left @ right
+    return reduce(jnp.add, map(jnp.outer, left.T, right))
+
+
+def unrolled_passes(count: int) -> int:
+    """Of a loop over a small matrix. On a GPU each pass would launch several kernels."""
+    return 1 if fusion.value.stores_cells else min(count, _MOST_PASSES)
 
 
 def apart(values: Array) -> Array:

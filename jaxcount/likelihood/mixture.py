@@ -109,6 +109,7 @@ def evaluate_carried(
     def of_block(block: Block, rule: Any, working: Working) -> tuple[ByClass, Callable, Array, Working]:
         # Backwards through the integral once, then forwards through the predictors for each parameter.
         prepared, along = jax.linearize(partial(prepare, block, rule, len(panel.weight)), params)
+        slopes: PyTree
         if block.seeks_modes:
             loglik, of_inside, working = in_one_kernel(partial(integrate, block, rule))(*prepared, working)
             slopes = (block.counted(loglik) if jnp.ndim(prepared[0]) else 0.0, of_inside)

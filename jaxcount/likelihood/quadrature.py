@@ -15,6 +15,8 @@ from jaxcount.likelihood.derivatives import change_along
 from jaxcount.likelihood.fusion import fusion, stored
 
 MAX_NODES = 99
+# A tile within a tile multiplies the code, and with second derivatives that is slow to compile.
+_NESTED_TILE = 2
 
 # (inputs, data, node) to the log of the integrand, and statistics to average over the nodes.
 Integrand = Callable[[PyTree, PyTree, Float[Array, " effect"]], tuple[Float[Array, "*batch"], PyTree]]
@@ -71,7 +73,8 @@ def _sweep(integrand: Integrand, dimension: int, inputs: PyTree, data: PyTree, r
     # Jitted so that it is traced once, for its shapes and for every node.
     @partial(jax.jit, inline=tile == 1)
     def at_node(inputs: PyTree, node: Array) -> _Part:
-        value, pull_back, statistics = jax.vjp(lambda at: integrand(at, data, node), inputs, has_aux=True)
+        with fusion(fusion.value._replace(tile=tile if rule.size is None else min(tile, _NESTED_TILE))):
+            value, pull_back, statistics = jax.vjp(lambda at: integrand(at, data, node), inputs, has_aux=True)
         return value, (jnp.ones_like(value), pull_back(jnp.ones_like(value))[0], statistics)
 
     def weighted(index: Any) -> _Part:

@@ -25,7 +25,7 @@ from jaxcount.likelihood import special
 from jaxcount.likelihood.densities import Density, Etas
 from jaxcount.likelihood.derivatives import expand
 from jaxcount.likelihood.families import Poisson
-from jaxcount.likelihood.fusion import stored, sum_products, with_stored_slope
+from jaxcount.likelihood.fusion import narrow_product, stored, sum_products, with_stored_slope
 from jaxcount.likelihood.matrices import Matrix, product, transposed_product, transposed_times
 from jaxcount.likelihood.modes import Expansion
 from jaxcount.likelihood.predictors import ByCell, ByClass, Effects, Params, times_design
@@ -185,7 +185,10 @@ class Pooled(eqx.Module):
             expected = means[:, 0] @ self.exposure
         else:
             expected = stored(sum_products(means * self.exposure, 1))
-        return self._with_offset(own @ self.moments), (expected, None if loadings is None else loadings[0, 0])
+        return self._with_offset(narrow_product(own, self.moments)), (
+            expected,
+            None if loadings is None else loadings[0, 0],
+        )
 
     def log_density(self, prepared: PyTree, u: Effects | None, row_rule: Rule | None) -> ByClass:
         expected, sd = prepared
