@@ -13,17 +13,16 @@ import pandas as pd
 
 from jaxcount.errors import InputError
 from jaxcount.model.collinearity import require_independent, triangular_factor
-from jaxcount.model.evaluation import Evaluator, require_columns
-from jaxcount.model.expressions import Learned, Variable, columns_of, walk
-from jaxcount.model.formula import Formula, check_random_names, describe, parse_formula
+from jaxcount.model.evaluation import Evaluator, Levels, require_columns
+from jaxcount.model.expressions import Learned, Variable, columns_of
+from jaxcount.model.formula import Formula, describe, parse_formula
+from jaxcount.model.grouping import check_random_names
+from jaxcount.model.syntax import CONSTANTS, as_columns
 from jaxcount.model.terms import Term, contrast_blocks, term_label
 from jaxcount.model.transforms import Constants
 
 MAX_DESIGN_COLUMNS = 500
 MAX_DESIGN_CELLS = 250_000_000  # 2 GB of float64.
-
-# For each factor's label, the names of its levels with the reference first.
-Levels = dict[str, tuple[str, ...]]
 
 
 @dataclass(frozen=True)
@@ -92,7 +91,9 @@ class Coding:
             require_columns(frame, self.formula.predictor_columns)
             inputs = frame[list(self.formula.predictor_columns)]
             complete = np.asarray(inputs.notna().to_numpy().all(axis=1))
-            evaluator = Evaluator(inputs if complete.all() else inputs.loc[complete], self.constants)
+            evaluator = Evaluator(
+                inputs if complete.all() else inputs.loc[complete], self.constants, self.levels
+            )
             design = _build(self.formula, _plan(self.formula, self.levels), self.levels, evaluator)
         if complete.all():
             return design
@@ -103,6 +104,7 @@ class Coding:
             "formula": self.formula.text,
             "argument": self.formula.argument,
             "has_outcome": self.formula.outcome is not None,
+            **({"named_constants": list(named)} if (named := self.formula.named_constants) else {}),
             "levels": {label: list(names) for label, names in self.levels.items()},
             "constants": {label: list(values) for label, values in self.constants.items()},
             "fixed_names": list(self.fixed_names),
@@ -114,7 +116,8 @@ class Coding:
         """The inverse of `to_json`. The formula passes the same checks as one that a user types."""
         damaged = InputError("The saved coding of a formula is damaged. Fit and save the model again.")
         try:
-            formula = parse_formula(saved["formula"], str(saved["argument"]), bool(saved["has_outcome"]))
+            text = as_columns(saved["formula"], CONSTANTS.keys() - saved.get("named_constants", []))
+            formula = parse_formula(text, str(saved["argument"]), bool(saved["has_outcome"]))
             levels = {label: tuple(names) for label, names in saved["levels"].items()}
             constants = {label: tuple(values) for label, values in saved["constants"].items()}
         except (KeyError, TypeError, AttributeError):
@@ -124,7 +127,7 @@ class Coding:
         with _naming(formula):
             coding = _coding(formula, _plan(formula, levels), levels, constants)
         # The stored names prove that the coefficients still belong to the same columns.
-        if any(saved.get(key) != value for key, value in coding.to_json().items()):
+        if any(saved.get(key) != value for key, value in coding.to_json().items() if key != "formula"):
             raise damaged
         return coding
 
@@ -198,6 +201,8 @@ def _products(terms: tuple[Term, ...], levels: Levels) -> list[_Product]:
 
 
 def _plan(formula: Formula, levels: Levels) -> _Plan:
+    if len(formula.groups) > 1:
+        raise InputError("only one grouping factor, the person, is supported. Remove the others' terms.")
     fixed = _products(formula.fixed, levels)
     if len({product.name for product in fixed}) < len(fixed):
         raise InputError("a data column has the name of a design column, such as `Intercept`. Rename it.")
@@ -276,9 +281,7 @@ def _levels_fit(formula: Formula, levels: Levels) -> bool:
 
 
 def _constants_fit(formula: Formula, constants: dict[str, Constants]) -> bool:
-    expressions = [*(variable.expression for variable in formula.variables), *formula.offsets]
-    parts = [part for expression in expressions for part in walk(expression)]
-    expected = {part.label: part.transform.n_constants for part in parts if isinstance(part, Learned)}
+    expected = {part.label: part.transform.n_constants for part in formula.parts if isinstance(part, Learned)}
     return expected == {label: len(values) for label, values in constants.items()} and all(
         isinstance(value, float) and math.isfinite(value) for values in constants.values() for value in values
     )

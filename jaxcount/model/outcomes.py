@@ -14,10 +14,12 @@ from jaxcount.model.spec import Distribution
 
 def checked_outcome(formula: Formula, family: Distribution, rows: Rows, real: Sequence[float]) -> np.ndarray:
     """One value for each row. `real` lists the counts that look like missing codes but are not."""
-    if formula.outcome_column is None and family.link != "identity":
+    if formula.outcome_column is None and family.link == "log":
         raise InputError(
-            f"The outcome `{formula.outcome}` is transformed, and family {family.name!r} models it as it is. "
-            'Write the column alone, or set family="gaussian".'
+            f"The outcome `{formula.outcome}` is transformed, and family {family.name!r} models counts as they "
+            "are. Write the column alone, with offset(log(exposure)) for a rate. If the result is itself a "
+            'count, make it a column of the data. For a condition set family="bernoulli", and for a '
+            'continuous score family="gaussian".'
         )
     y = outcome_values(formula, rows.frame)
     if family.link == "log":

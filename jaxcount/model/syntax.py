@@ -1,31 +1,23 @@
-"""Tokens of a formula, and syntax trees of the expressions in it. Nothing here evaluates anything."""
+"""Tokens of a formula. Nothing here evaluates anything."""
 
-import ast
+import math
 import re
-import sys
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Collection, Sequence
 
 from jaxcount.errors import InputError
 
-MAX_EXPRESSION_NODES = 150
+# As in R, a column of the same name takes the place of each.
+CONSTANTS = {"pi": math.pi, "T": True, "F": False}
 
 _NAME = re.compile(r"(?:[^\W\d]|\.[^\W\d])[\w.]*")
-_NUMBER = re.compile(r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
+_QUALIFIED = re.compile(rf"{_NAME.pattern}::{_NAME.pattern}")
+_NUMBER = re.compile(r"[0-9]+L\b|(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
 _TOKEN = re.compile(
-    rf"""`[^`]+`|"[^"]*"|'[^']*'|{_NUMBER.pattern}|{_NAME.pattern}"""
-    r"|%in%|\*\*|\|\||[<>=!]=|[-+*/^:~|&%<>=,()\[\]]|(?P<stray>\S)"
+    rf"""`[^`]+`|"[^"]*"|'[^']*'|{_NUMBER.pattern}|{_QUALIFIED.pattern}(?=\s*\()|{_NAME.pattern}"""
+    r"|%in%|%/?%|\*\*|\|\||[<>=!]=|[-+*/^:~|&%<>=!.,()\[\]]|(?P<stray>\S)"
 )
-# In Python `^`, `&` and `|` work on bits and bind differently, so they are respelled before parsing.
-_PYTHON_SPELLING = {
-    "^": "**",
-    "&": "and",
-    "|": "or",
-    "TRUE": "True",
-    "True": "True",
-    "FALSE": "False",
-    "False": "False",
-}
+# Another package's function of the same name may mean something else.
+_KNOWN_PACKAGE = re.compile(r"^(?:base|stats|splines|dplyr|lme4|glmmTMB)::")
 
 
 def tokenize(text: str) -> list[str]:
@@ -36,24 +28,57 @@ def tokenize(text: str) -> list[str]:
         if match["stray"]:
             raise InputError(
                 f"{match[0]!r} at character {match.start() + 1} is not part of the formula language. "
-                "Name each column, in backquotes if it has unusual characters: `days smoked`."
+                f"Name each column{' alone, as x for data$x' if match[0] == '$' else ''}, in backquotes if "
+                "it has unusual characters: `days smoked`."
             )
         depth += depth_change(match[0])
         if depth < 0:
             raise InputError(f"the bracket at character {match.start() + 1} was never opened. Remove it.")
-        tokens.append(match[0])
+        tokens.append(_KNOWN_PACKAGE.sub("", match[0]))
     if depth:
         raise InputError("a bracket is never closed. Add the missing `)`.")
     return tokens
 
 
 def join_tokens(tokens: Sequence[str]) -> str:
-    spaced = {",": ", "} | {sign: f" {sign} " for sign in ("+", "-", "*", "/", "|", "||", "&")}
+    signs = ("+", "-", "*", "/", "|", "||", "&", "%in%", "%%", "%/%")
+    spaced = {",": ", "} | {sign: f" {sign} " for sign in signs}
     return "".join(spaced.get(token, token) for token in tokens)
 
 
+def may_be_constant(tokens: Sequence[str], position: int) -> bool:
+    """`T` and `F` are common names of columns, so they count only where a truth value is expected."""
+    before, after = (
+        tokens[place] if 0 <= place < len(tokens) else ")" for place in (position - 1, position + 1)
+    )
+    if tokens[position] == "pi":
+        return len(tokens) > 1 and after not in ("(", "=")
+    return (
+        tokens[position] in CONSTANTS and before in ("==", "!=", ",") and after in (",", ")", "&", "|", "~")
+    )
+
+
+def constants_in(text: str) -> list[str]:
+    tokens = tokenize(text)
+    return sorted({token for position, token in enumerate(tokens) if may_be_constant(tokens, position)})
+
+
+def as_columns(text: str, names: Collection[object]) -> str:
+    """With backquotes around those of `names` that would otherwise be read as constants."""
+    matches = list(_TOKEN.finditer(text))
+    tokens = [match[0] for match in matches]
+    for position, match in reversed(list(enumerate(matches))):
+        if may_be_constant(tokens, position) and match[0] in names:
+            text = f"{text[: match.start()]}`{match[0]}`{text[match.end() :]}"
+    return text
+
+
+def is_plain_name(text: str) -> bool:
+    return _NAME.fullmatch(text) is not None
+
+
 def quoted(column: str) -> str:
-    return column if _NAME.fullmatch(column) else f"`{column}`"
+    return column if is_plain_name(column) else f"`{column}`"
 
 
 def depth_change(token: str) -> int:
@@ -61,7 +86,7 @@ def depth_change(token: str) -> int:
 
 
 def is_name(token: str) -> bool:
-    return token.startswith("`") or _NAME.fullmatch(token) is not None
+    return token.startswith("`") or is_plain_name(token) or _QUALIFIED.fullmatch(token) is not None
 
 
 def is_number(token: str) -> bool:
@@ -77,6 +102,14 @@ def closing_bracket(tokens: Sequence[str], opening: int) -> int:
     raise InputError("a bracket is never closed. Add the missing `)`.")
 
 
+def is_bracketed(tokens: Sequence[str]) -> bool:
+    return (
+        bool(tokens)
+        and (tokens[0], tokens[-1]) == ("(", ")")
+        and closing_bracket(tokens, 0) == len(tokens) - 1
+    )
+
+
 def split_outside_brackets(tokens: Sequence[str], *separators: str) -> list[tuple[str, list[str]]]:
     """The pieces between separators, each with the separator before it ("" for the first)."""
     pieces: list[tuple[str, list[str]]] = [("", [])]
@@ -90,62 +123,19 @@ def split_outside_brackets(tokens: Sequence[str], *separators: str) -> list[tupl
     return pieces
 
 
-def parse_expression(tokens: Sequence[str]) -> ast.expr:
-    """A Python syntax tree, in which a name may be dotted, backquoted or a Python keyword."""
-    names: dict[str, str] = {}
-    source = []
-    for position, token in enumerate(tokens):
-        if token in _PYTHON_SPELLING:
-            source.append(_PYTHON_SPELLING[token])
-        elif is_name(token):
-            bare = token.strip("`")
-            names[f"_{position}"] = bare if _NAME.fullmatch(bare) else token
-            source.append(f"_{position}")
-        else:
-            source.append(repr(token[1:-1]) if token[0] in "\"'" else token)
-    try:
-        tree = ast.parse(" ".join(source), mode="eval").body
-    except (SyntaxError, RecursionError, MemoryError):  # Python's parser reports deep nesting as all three.
-        raise InputError(
-            f"cannot read `{' '.join(tokens)}`. Check its operators and commas, and put a column name "
-            "that has spaces in backquotes."
-        ) from None
-
-    nodes = list(ast.walk(tree))
-    if sum(isinstance(node, ast.expr) for node in nodes) > MAX_EXPRESSION_NODES:
-        raise InputError(
-            f"one expression has more than {MAX_EXPRESSION_NODES} parts. Compute it as a column of the data."
-        )
-    for node in nodes:
-        if isinstance(node, ast.Name):
-            node.id = names[node.id]
-        elif isinstance(node, ast.keyword) and node.arg is not None:
-            node.arg = names[node.arg]
-    return tree
+def summands_of(tokens: Sequence[str]) -> list[tuple[str, list[str]]]:
+    """The sign and the tokens of each."""
+    pieces = split_outside_brackets(tokens, "+", "-")
+    summands = []
+    for position, (sign, summand) in enumerate(pieces):
+        following_sign = pieces[position + 1][0] if position + 1 < len(pieces) else None
+        if summand:
+            summands.append((sign or "+", summand))
+        elif (sign, following_sign) not in (("", "+"), ("", "-"), ("+", "-")):
+            place = f"after `{sign}`" if sign else "where one is needed"
+            raise InputError(f"there is no term {place}. Add one; an intercept alone is written 1.")
+    return summands
 
 
-def column_name(node: ast.Name) -> str:
-    return node.id.strip("`")
-
-
-def function_name(node: ast.expr) -> str | None:
-    """The function that a node calls, if it calls one by name. `np.log` is `log`."""
-    if isinstance(node, ast.Call) and isinstance(node.func, ast.Name):
-        return node.func.id.removeprefix("np.")
-    return None
-
-
-def literal(node: ast.expr) -> Any:
-    """The value of an option: a number, text, True, False, or a list of these."""
-    match node:
-        case ast.Constant(value=str() as value):
-            return value
-        case ast.Constant(value=int() | float() as value) if value <= sys.float_info.max:
-            return value
-        case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int() | float())):
-            return -literal(node.operand)
-        case ast.List(elts=items) | ast.Tuple(elts=items):
-            return tuple(literal(item) for item in items)
-        case ast.Call(func=ast.Name(id="c"), args=items, keywords=[]):
-            return tuple(literal(item) for item in items)
-    raise InputError(f"`{ast.unparse(node)}` must be a plain value, such as 3, 'Men', True or [6, 12].")
+def join_summands(summands: Sequence[tuple[str, list[str]]]) -> str:
+    return " ".join(f"{sign} {join_tokens(summand)}" for sign, summand in summands).removeprefix("+ ") or "1"

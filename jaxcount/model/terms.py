@@ -16,8 +16,10 @@ from formulaic.parser import DefaultFormulaParser
 from formulaic.parser.types import ASTNode
 
 from jaxcount.errors import InputError
-from jaxcount.model.expressions import Variable, parse_variable
-from jaxcount.model.syntax import closing_bracket, is_name, is_number
+from jaxcount.model.expressions import Variable
+from jaxcount.model.syntax import closing_bracket, is_name, is_number, split_outside_brackets
+from jaxcount.model.trees import COMPARISONS
+from jaxcount.model.variables import parse_variable
 
 MAX_TERMS = 500
 MAX_INTERACTION_ORDER = 6
@@ -29,6 +31,8 @@ Term = tuple[Variable, ...]
 # Part of a term's columns: each variable, and whether it drops its reference level.
 Block = tuple[tuple[Variable, bool], ...]
 
+# These join no terms, so brackets that hold one hold a calculation.
+_CALCULATING = (*COMPARISONS, "&", "!", "%%", "%/%")
 _PARSER = DefaultFormulaParser(include_intercept=False)
 _OPERAND = r"\(*v\d+(?:\)|\^[0-9]{1,3}(?![\^0-9]))*"
 _WELL_FORMED = re.compile(rf"{_OPERAND}(?:[-+*/:]{_OPERAND})*")
@@ -86,13 +90,27 @@ def _with_placeholders(tokens: list[str]) -> tuple[str, dict[str, Variable]]:
     while position < len(tokens):
         token = tokens[position]
         end = position + 1
-        if is_name(token):
-            if tokens[end : end + 1] == ["("]:
-                end = closing_bracket(tokens, end) + 1
-            variable = parse_variable(tokens[position:end])
+        if own := _variable_at(tokens, position):
+            end, variable = own
             token = placeholders.setdefault(variable, f"v{len(placeholders)}")
         elif {"|", "||"} & set(tokens[position : end + 1]):
-            raise InputError("a random term needs its own brackets and a + before it: y ~ x + (1 | id).")
+            raise InputError(
+                "a random term needs its own brackets and a + before it: y ~ x + (1 | id). A condition with "
+                "'or' belongs inside I(); a zero part, in `hurdle` or `zero_inflated`."
+            )
+        elif token == ".":
+            raise InputError(
+                "`.` would bring in every column, ids included. Name each column. Only a zero part may hold "
+                "it, as a term of its own, for the terms of `formula`."
+            )
+        elif token in _CALCULATING or _tests_membership(tokens[position:]):
+            raise InputError(
+                f"`{token}` calculates a value. Put the whole calculation inside I(), as in I(x > 2)."
+            )
+        elif token == "%in%":
+            if tokens[end : end + 1] == ["("]:
+                raise InputError("`%in%` must nest within one term. Write the interaction out, as a:b:c.")
+            token = ":"
         elif is_number(token) and skeleton[-1:] != ["^"]:
             raise InputError(
                 f"the number {token} cannot be part of a term. Put arithmetic inside I(), as in I(x / 12); "
@@ -103,6 +121,29 @@ def _with_placeholders(tokens: list[str]) -> tuple[str, dict[str, Variable]]:
     if len({variable.label for variable in placeholders}) < len(placeholders):
         raise InputError("a backquoted column has the same name as another term. Rename the column.")
     return "".join(skeleton), {name: variable for variable, name in placeholders.items()}
+
+
+def _variable_at(tokens: list[str], start: int) -> tuple[int, Variable] | None:
+    """The variable that starts there, if one does, and where it ends."""
+    end = start + 1
+    if is_name(tokens[start]):
+        for bracket in ("(", "["):
+            if tokens[end : end + 1] == [bracket]:
+                end = closing_bracket(tokens, end) + 1
+        return end, parse_variable(tokens[start:end])
+    if tokens[start] == "(":
+        end = closing_bracket(tokens, start) + 1
+        pieces = split_outside_brackets(tokens[start + 1 : end - 1], "%in%", *_CALCULATING)[1:]
+        if any(sign != "%in%" or _tests_membership([sign, *rest]) for sign, rest in pieces):
+            return end, parse_variable(["I", *tokens[start:end]])
+    return None
+
+
+def _tests_membership(tokens: list[str]) -> bool:
+    """Whether they start with a `%in%` that values follow. Between terms, it nests one in the other."""
+    if tokens[0] != "%in%" or len(tokens) < 2:
+        return False
+    return tokens[1:3] in (["c", "("], ["seq", "("]) or not (is_name(tokens[1]) or tokens[1] == "(")
 
 
 def _count_products(node: Any, variables: dict[str, Variable]) -> int:

@@ -1,66 +1,81 @@
-"""The functions that a formula may call."""
+"""Functions of a formula that learn constants from the fitted rows, and use the same ones on new data."""
 
-from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
-from formulaic.transforms import basis_spline, poly
+from formulaic.transforms import poly
 
 from jaxcount.errors import InputError
+from jaxcount.model.arguments import several
 from jaxcount.options import check_whole
 
 MAX_DEGREE = 10
-MAX_SPLINE_COLUMNS = 50
-
-# Each row's result depends on that row alone. A ufunc's `nin` is its number of arguments.
-ELEMENTWISE: dict[str, np.ufunc] = {
-    "I": np.positive,
-    "abs": np.absolute,
-    "ceiling": np.ceil,
-    "cos": np.cos,
-    "exp": np.exp,
-    "expm1": np.expm1,
-    "floor": np.floor,
-    "log": np.log,
-    "log10": np.log10,
-    "log1p": np.log1p,
-    "log2": np.log2,
-    "pmax": np.maximum,
-    "pmin": np.minimum,
-    "round": np.rint,
-    "sin": np.sin,
-    "sqrt": np.sqrt,
-    "tanh": np.tanh,
-}
 
 Constants = tuple[float, ...]
 
 
-def _require_switch(name: str, value: Any) -> None:
-    """0 and 1 do not pass: in R, scale(x, 1) subtracts 1."""
+class Transform(Protocol):
+    @property
+    def suffixes(self) -> tuple[str, ...]:
+        """What follows the label in the name of each column."""
+
+    @property
+    def n_constants(self) -> int: ...
+
+    def learn(self, values: np.ndarray) -> Constants: ...
+
+    def apply(self, values: np.ndarray, constants: Constants) -> list[np.ndarray]: ...
+
+
+def require_switch(name: str, value: Any) -> None:
     if not isinstance(value, bool):
         raise InputError(f"`{name}` must be True or False, not {value!r}.")
 
 
 @dataclass(frozen=True)
-class Scale:
-    """Subtracts the fitted rows' mean and divides by their spread, as R's `scale` does."""
+class Points:
+    """Knots or breaks: numbers, or the probabilities at which to take the fitted values' quantiles."""
 
-    center: bool = True
-    scale: bool = True
+    numbers: tuple[float, ...] = ()
+    are_probabilities: bool = False
+
+    @classmethod
+    def of(cls, name: str, given: Any, are_probabilities: bool = False) -> "Points":
+        if isinstance(given, Points):
+            return given
+        if any(type(number) not in (int, float) for number in several(given)):
+            raise InputError(f"`{name}` must be numbers, such as {name}=c(6, 12), not {given!r}.")
+        if are_probabilities and not (several(given) and all(0 <= one <= 1 for one in several(given))):
+            raise InputError(f"`{name}` must lie from 0 to 1, such as 0.25, not {given!r}.")
+        return cls(tuple(sorted(map(float, several(given)))), are_probabilities)
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def on(self, values: np.ndarray) -> Constants:
+        return tuple(np.quantile(values, self.numbers).tolist()) if self.are_probabilities else self.numbers
+
+
+@dataclass(frozen=True)
+class Scale:
+    """Subtracts the fitted rows' mean and divides by their spread, or uses given numbers, as R's does."""
+
+    center: bool | float = True
+    scale: bool | float = True
     suffixes = ("",)
     n_constants = 2
 
     def __post_init__(self) -> None:
-        _require_switch("center", self.center)
-        _require_switch("scale", self.scale)
+        for name, value in (("center", self.center), ("scale", self.scale)):
+            if not isinstance(value, int | float) or not np.isfinite(float(value)):
+                raise InputError(f"`{name}` must be True, False or a number, not {value!r}.")
 
     def learn(self, values: np.ndarray) -> Constants:
-        mean = float(values.mean()) if self.center else 0.0
-        if not self.scale:
-            return mean, 1.0
+        mean = float(values.mean() if self.center is True else self.center)
+        if self.scale is not True:
+            return mean, 1.0 if self.scale is False else float(self.scale)
         if values.min() == values.max():
             raise InputError(f"it is {values[0]:g} in every row, so it cannot be scaled. Remove the term.")
         return mean, float(np.sqrt(np.sum((values - mean) ** 2) / (len(values) - 1)))
@@ -68,6 +83,28 @@ class Scale:
     def apply(self, values: np.ndarray, constants: Constants) -> list[np.ndarray]:
         mean, spread = constants
         return [(values - mean) / spread]
+
+
+@dataclass(frozen=True)
+class Summary:
+    """One number for all rows: the fitted rows' "mean", "sd" or "var", or one of their quantiles."""
+
+    statistic: str | Points
+    suffixes = ("",)
+    n_constants = 1
+
+    def __post_init__(self) -> None:
+        if isinstance(self.statistic, Points) and len(self.statistic) != 1:
+            raise InputError("there must be one value, as in quantile(x, 0.75). For groups, use cut().")
+
+    def learn(self, values: np.ndarray) -> Constants:
+        if isinstance(self.statistic, Points):
+            return self.statistic.on(values)
+        variance = np.sum((values - values.mean()) ** 2) / (len(values) - 1)
+        return (float({"mean": values.mean(), "var": variance, "sd": np.sqrt(variance)}[self.statistic]),)
+
+    def apply(self, values: np.ndarray, constants: Constants) -> list[np.ndarray]:
+        return [np.full(len(values), constants[0])]
 
 
 @dataclass(frozen=True)
@@ -79,7 +116,7 @@ class Polynomial:
 
     def __post_init__(self) -> None:
         check_whole("degree", self.degree, 1, MAX_DEGREE)
-        _require_switch("raw", self.raw)
+        require_switch("raw", self.raw)
 
     @property
     def suffixes(self) -> tuple[str, ...]:
@@ -110,59 +147,72 @@ class Polynomial:
 
 
 @dataclass(frozen=True)
-class Spline:
-    """B-splines. Beyond the fitted range the outer pieces continue, as in R."""
+class Bins:
+    """R's `cut`. `breaks` are points, or a number of intervals of equal width."""
 
-    df: int | None = None
-    knots: tuple[float, ...] | float = ()
-    degree: int = 3
+    breaks: Any
+    labels: Any = None
+    include_lowest: bool = False
+    right: bool = True
+    suffixes = ("",)
 
     def __post_init__(self) -> None:
-        check_whole("degree", self.degree, 1, MAX_DEGREE)
-        if any(type(knot) not in (int, float) for knot in self._given_knots):
-            raise InputError(f"`knots` must be numbers, such as knots=[6, 12], not {self.knots!r}.")
-        if self.df is not None and self._given_knots:
-            raise InputError("give `df` or `knots`, not both.")
-        check_whole("df", self._width, self.degree, MAX_SPLINE_COLUMNS)
+        require_switch("include.lowest", self.include_lowest)
+        require_switch("right", self.right)
+        check_whole("the number of intervals", self._size, 2, 500)
+        if self.labels not in (None, False) and len(several(self.labels)) != self._size:
+            raise InputError(f"there are {self._size} intervals. Give as many `labels`.")
 
     @property
-    def _given_knots(self) -> tuple[float, ...]:
-        return self.knots if isinstance(self.knots, tuple) else (self.knots,)
+    def _points(self) -> Points | None:
+        return Points.of("breaks", self.breaks) if isinstance(self.breaks, tuple | Points) else None
 
     @property
-    def _width(self) -> int:
-        return self.degree + len(self._given_knots) if self.df is None else self.df
-
-    @property
-    def suffixes(self) -> tuple[str, ...]:
-        return tuple(f"[{column + 1}]" for column in range(self._width))
+    def _size(self) -> int:
+        return self.breaks if self._points is None else len(self._points) - 1
 
     @property
     def n_constants(self) -> int:
-        return self._width - self.degree + 2
+        """Given breaks are not stored, since they may be infinite."""
+        return self._size + 1 if self._points is None or self._points.are_probabilities else 0
 
     def learn(self, values: np.ndarray) -> Constants:
-        low, high = values.min(), values.max()
-        inner = sorted(self._given_knots) or np.quantile(values, np.linspace(0, 1, self.n_constants)[1:-1])
-        if low == high or any(not low < knot < high for knot in inner):
-            raise InputError(
-                f"its knots {[float(knot) for knot in inner]} must lie strictly between the smallest value "
-                f"({low:g}) and the largest ({high:g}). Lower `df`, or choose other `knots`."
-            )
-        return tuple(float(knot) for knot in (low, *inner, high))
+        if self._points is None:
+            edges = np.linspace(values.min(), values.max(), self._size + 1)
+            edges[[0, -1]] += np.ptp(values) / 1000 * np.array([-1, 1])
+        else:
+            edges = np.array(self._points.on(values))
+        if len(set(edges)) < len(edges):
+            raise InputError(f"the breaks {edges.tolist()} are not all different. Give fewer, or others.")
+        return tuple(edges.tolist())[: self.n_constants]
 
     def apply(self, values: np.ndarray, constants: Constants) -> list[np.ndarray]:
-        knots = np.pad(constants, self.degree, mode="edge")
-        state = {"lower_bound": knots[0], "upper_bound": knots[-1], "knots": knots}
-        return list(basis_spline(values, degree=self.degree, extrapolation="extend", _state=state).values())
+        """The number of each value's interval, from 1."""
+        edges = self._edges(constants)
+        numbers = np.searchsorted(edges, values, side="left" if self.right else "right")
+        end = edges[0 if self.right else -1]
+        if self.include_lowest:
+            numbers[values == end] = 1 if self.right else self._size
+        if len(outside := values[(numbers < 1) | (numbers > self._size)]):
+            remedy = (
+                "Add include.lowest=TRUE" if outside[0] == end else "Widen the breaks, as to -Inf and Inf"
+            )
+            raise InputError(
+                f"the value {outside[0]:g} is in none of the intervals from {edges[0]:g} to {edges[-1]:g}. "
+                f"{remedy}, or drop such rows."
+            )
+        return [numbers.astype(np.float64)]
 
+    def names(self, constants: Constants) -> list[Any]:
+        if self.labels is not None:
+            return list(several(self.labels or tuple(range(1, self._size + 1))))
+        spellings = ([f"{edge:.{digits}g}" for edge in self._edges(constants)] for digits in range(3, 18))
+        edges = [
+            edge.replace("inf", "Inf") for edge in next(one for one in spellings if len(set(one)) == len(one))
+        ]
+        closed = {0 if self.right else self._size - 1} if self.include_lowest else set()
+        brackets = ["[]" if place in closed else "(]" if self.right else "[)" for place in range(self._size)]
+        return [f"{pair[0]}{edges[place]},{edges[place + 1]}{pair[1]}" for place, pair in enumerate(brackets)]
 
-Transform = Scale | Polynomial | Spline
-
-# Each learns constants from the fitted rows, and uses the same ones on new data.
-LEARNED: Mapping[str, Callable[..., Transform]] = {
-    "bs": Spline,
-    "center": lambda: Scale(scale=False),
-    "poly": Polynomial,
-    "scale": Scale,
-}
+    def _edges(self, constants: Constants) -> Constants:
+        return constants or Points.of("breaks", self.breaks).numbers
