@@ -11,6 +11,7 @@ from jaxcount.data.rows import Rows
 from jaxcount.model.design import Coding
 from jaxcount.model.evaluation import Evaluator, listing
 from jaxcount.model.expressions import Column, Position, Recoded, Variable, columns_of, is_logical, walk
+from jaxcount.model.syntax import quoted, retyped
 from jaxcount.model.terms import Term, term_label
 
 # The order of Unicode's collation, which R follows in most locales. Digits and letters come after these.
@@ -34,9 +35,16 @@ def event_notes(column: str | None, levels: Sequence[Any], rows: Rows) -> list[s
     if not (column and levels and _is_text(rows, column)) or sorted(levels, key=_collated) == list(levels):
         return []
     return [
-        f"The levels of `{column}` sort by code point, so the event is `{levels[1]}`. In R it would usually be "
-        f"`{levels[0]}`, with every sign reversed. To choose, code the column as 0 and 1."
+        f"The levels of `{column}` sort by code point, so the event is `{levels[1]}`. In R it would usually "
+        f"be `{levels[0]}`, with every sign reversed. To choose, code the column as 0 and 1."
     ]
+
+
+def _as_written(variable: Variable) -> str:
+    """What to put inside C()."""
+    if isinstance(variable.expression, Column):
+        return quoted(variable.expression.name)
+    return retyped(variable.label)
 
 
 def _holds_truths(rows: Rows, name: str) -> bool:
@@ -57,7 +65,7 @@ def _is_declared(rows: Rows, name: str) -> bool:
 def _of_contrasts(
     terms: tuple[Term, ...], factors: Collection[str], logical: Collection[str]
 ) -> Iterator[str]:
-    """R drops a factor's first level from a term if an earlier term holds all of that term's other variables."""
+    """R drops a factor's first level from a term if an earlier term holds all of its other variables."""
 
     def is_factor_in_r(variable: Variable) -> bool:
         return variable.label in factors or is_logical(variable.expression, logical)
@@ -72,17 +80,18 @@ def _of_contrasts(
             keeps_all = (term, variable) == first or bool(others and not earlier)
             if variable.label not in factors and keeps_all:
                 yield (
-                    f"In `{term_label(term)}`, `{variable.label}` is a number, 0 or 1. R would make it a factor "
-                    f"there, with a coefficient for FALSE too. For R's model, write C({variable.label})."
+                    f"In `{term_label(term)}`, `{variable.label}` is a number, 0 or 1. R would make it a "
+                    f"factor there, with a coefficient for FALSE too. For R's model, write "
+                    f"C({_as_written(variable)})."
                 )
-            elif variable.label in factors and others and not keeps_all and earlier:
-                # An earlier term spans the others only if all that it adds to them is factors.
-                if not any(all(map(is_factor_in_r, extra)) for extra in earlier):
-                    rest = term_label(tuple(one for one in term if one != variable))
-                    yield (
-                        f"`{term_label(term)}` has a coefficient for every level of `{variable.label}`. R would "
-                        f"hold the first at zero. Add the term `{rest}`, and both fit the model fitted here."
-                    )
+            # In truth, an earlier term spans the others only if all that it adds to them is factors.
+            is_spanned = not others or any(all(map(is_factor_in_r, extra)) for extra in earlier)
+            if variable.label in factors and not keeps_all and not is_spanned:
+                rest = term_label(tuple(one for one in term if one != variable))
+                yield (
+                    f"`{term_label(term)}` has a coefficient for every level of `{variable.label}`. R would "
+                    f"hold the first at zero. With the term `{rest}` added, both fit the model fitted here."
+                )
 
 
 def _collated(text: str) -> tuple[Any, ...]:
@@ -124,12 +133,9 @@ def _of_level_order(coding: Coding, rows: Rows) -> Iterator[str]:
                 f"{listing(theirs)}. To choose, list them in factor(x, levels=c(...))."
             )
         elif ours[0] != theirs[0] and _has_reference_level(coding, variable):
-            inner = (
-                variable.label.removeprefix("C(")[:-1] if variable.label.startswith("C(") else variable.label
-            )
             yield (
                 f"{lead}, so the reference is `{ours[0]}`. In R it would usually be `{theirs[0]}`. For R's "
-                f"coefficients, write C({inner}, ref={theirs[0]!r})."
+                f"coefficients, write C({_as_written(variable)}, ref={theirs[0]!r})."
             )
 
 
@@ -145,8 +151,9 @@ def _of_counted_references(coding: Coding, rows: Rows) -> Iterator[str]:
             levels = Evaluator(rows.frame, coding.constants).learn_levels(plain)
             if 0 < position <= len(levels) and levels[position - 1] != ours:
                 yield (
-                    f"In `{variable.label}`, the reference is the level named `{ours}`. R would count to level "
-                    f"number {position}, `{levels[position - 1]}`. Put the level that you mean in quotes."
+                    f"In `{variable.label}`, the reference is the level named `{ours}`. R would count to "
+                    f"level number {position}, `{levels[position - 1]}`. Put the level that you mean in "
+                    "quotes."
                 )
 
 
@@ -156,6 +163,6 @@ def _of_factors_as_numbers(coding: Coding, rows: Rows) -> Iterator[str]:
         calculated = variable.label in coding.formula.numeric_columns
         if is_number and calculated and _is_declared(rows, variable.label):
             yield (
-                f"`{variable.label}` is categorical, but it is a number in every term, because one calculates "
-                f"with it. For a coefficient at each level, write C({variable.label})."
+                f"`{variable.label}` is categorical, but it is a number in every term, because one "
+                f"calculates with it. For a coefficient at each level, write C({_as_written(variable)})."
             )

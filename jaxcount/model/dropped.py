@@ -32,7 +32,7 @@ def require_no_needless_drops(codings: Sequence[Coding], outcome: Sequence[str],
         return
     inputs = list(dict.fromkeys(name for coding in codings for name in coding.formula.predictor_columns))
     frame = all_rows()
-    usable = frame.filter(items=outcome).notna().to_numpy().all(axis=1)
+    usable = frame.filter(items=list(outcome)).notna().to_numpy().all(axis=1)
     for coding in codings:
         for expression in (
             *(variable.expression for variable in coding.formula.variables),
@@ -43,8 +43,9 @@ def require_no_needless_drops(codings: Sequence[Coding], outcome: Sequence[str],
         if (needless := usable & frame[name].isna().to_numpy()).any():
             raise InputError(
                 f"`{name}` is missing in {counted(int(needless.sum()), 'row')} (first: row "
-                f"{frame.index[needless.argmax()]}) where ifelse() does not use it, and such rows would be "
-                "dropped. Compute the whole ifelse() as a column of the data, or fill those gaps with any value."
+                f"{frame.index[int(needless.argmax())]}) where ifelse() does not use it, and such rows would be "
+                "dropped. Compute the whole ifelse() as a column of the data, or fill those gaps with any "
+                "value."
             )
 
 
@@ -71,7 +72,7 @@ def _is_known(expression: Expression, frame: pd.DataFrame, coding: Coding) -> np
 
 
 def _complete(frame: pd.DataFrame, expression: Expression) -> np.ndarray:
-    return frame[list(columns_of(expression))].notna().to_numpy().all(axis=1)
+    return np.asarray(frame[list(columns_of(expression))].notna().to_numpy().all(axis=1))
 
 
 def dropped_row_notes(coding: Coding, all_rows: AllRows) -> Iterator[str]:
@@ -85,8 +86,8 @@ def dropped_row_notes(coding: Coding, all_rows: AllRows) -> Iterator[str]:
     ]
     if moved := list(dict.fromkeys(part.label for part in learned if _differs(part, all_rows(), coding))):
         yield (
-            f"The knots, breaks or summaries of {listing(moved)} come from the fitted rows. R would count the "
-            "dropped rows too, and get others. For the same model in both, give them as numbers."
+            f"The knots, breaks or summaries of {listing(moved)} come from the fitted rows. R would count "
+            "the dropped rows too, and get others. For the same model in both, give them as numbers."
         )
 
 

@@ -54,7 +54,7 @@ def _log(x: np.ndarray, base: Any = None) -> np.ndarray:
 
 
 def _round(x: np.ndarray, digits: Any = 0) -> np.ndarray:
-    """To the nearer neighbour as stored, or else the even one. NumPy's own takes 0.15 to 0.2, and R to 0.1."""
+    """To the nearer neighbour as stored, or else the even one. NumPy takes 0.15 to 0.2, and R to 0.1."""
     scale = 10.0 ** np.rint(digits)
     steps = np.floor(x * scale)
     low, high = steps / scale, np.ceil(x * scale) / scale

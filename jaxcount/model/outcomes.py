@@ -16,10 +16,10 @@ def checked_outcome(formula: Formula, family: Distribution, rows: Rows, real: Se
     """One value for each row. `real` lists the counts that look like missing codes but are not."""
     if formula.outcome_column is None and family.link == "log":
         raise InputError(
-            f"The outcome `{formula.outcome}` is transformed, and family {family.name!r} models counts as they "
-            "are. Write the column alone, with offset(log(exposure)) for a rate. If the result is itself a "
-            'count, make it a column of the data. For a condition set family="bernoulli", and for a '
-            'continuous score family="gaussian".'
+            f"The outcome `{formula.outcome}` is transformed, and family {family.name!r} models counts as "
+            "they are. Write the column alone, with offset(log(exposure)) for a rate. If the result is "
+            "itself a count, make it a column of the data. For a condition set "
+            'family="bernoulli", and for a continuous score family="gaussian".'
         )
     y = outcome_values(formula, rows.frame)
     if family.link == "log":

@@ -73,6 +73,11 @@ def as_columns(text: str, names: Collection[object]) -> str:
     return text
 
 
+def retyped(label: str) -> str:
+    """A term's label, which spells logic in words, as a formula would have it."""
+    return _TOKEN.sub(lambda match: {"and": "&", "or": "|", "not": "!"}.get(match[0], match[0]), label)
+
+
 def is_plain_name(text: str) -> bool:
     return _NAME.fullmatch(text) is not None
 

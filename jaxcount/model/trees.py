@@ -148,8 +148,8 @@ class _Reader:
             self.position += 4
         if self.peek() == "[":
             raise InputError(
-                f"`{join_tokens(self.tokens)}` picks rows or columns with [ ], which a formula cannot do. Use "
-                "the whole term, or choose the rows in the data."
+                f"`{join_tokens(self.tokens)}` picks rows or columns with [ ], which a formula cannot do. "
+                "Use the whole term, or choose the rows in the data."
             )
         return node
 

@@ -104,8 +104,8 @@ def _numeric_call(call: ast.Call, label: str) -> Expression:
         return Operation(label, (number,), np.trunc) if called == "as.integer" else number
     if _gives_levels(call):
         raise InputError(
-            f"`{label}` is a factor, where a number is needed. Use it as a term of its own, compare it with a "
-            f"level in quotes, or number its levels with as.numeric(factor({label}))."
+            f"`{label}` is a factor, where a number is needed. Use it as a term of its own, compare it with "
+            f"a level in quotes, or number its levels with as.numeric(factor({label}))."
         )
     if called in _CHOOSING:
         return Choice(label, tuple(map(_numeric, bind(call, _CHOOSING[called], 3).values())))

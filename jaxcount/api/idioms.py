@@ -1,0 +1,144 @@
+"""What a request's formulas mean on given data, and the notes on where R would read them otherwise."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+import pandas as pd
+
+from jaxcount.api.request import Request
+from jaxcount.data.names import fold
+from jaxcount.data.rows import Rows, select_rows
+from jaxcount.data.tables import load_table
+from jaxcount.errors import InputError
+from jaxcount.model.conventions import convention_notes, event_notes
+from jaxcount.model.dropped import dropped_row_notes, require_no_needless_drops
+from jaxcount.model.formula import Formula, without_group
+from jaxcount.model.spec import Model
+from jaxcount.model.syntax import as_columns, quoted
+
+_ARGUMENTS = {"count": "formula", "nonzero": "hurdle", "inflation": "zero_inflated"}
+# As a grouping factor, this needs no column.
+_ROW = "row"
+
+
+def settled(request: Request, data: Any) -> Request:
+    """The same model, in words that mean the same on any data.
+
+    `~ .` is written out, a column named `pi` gets backquotes, and an effect for each row becomes the family.
+    """
+    formulas = [formula for part in request.formulas for formula in request.distinct(part)]
+    groups = _groups(request)
+    has_row_effect = len(groups) > 1 or (groups == [_ROW] and request.subject is None)
+    if not has_row_effect and not any(formula.named_constants for formula in formulas):
+        return _rewritten(request, lambda formula: formula.text)
+    columns = [name for formula in formulas for name in formula.predictor_columns]
+    table = load_table(
+        data, list(dict.fromkeys([*columns, *(name for name in groups if name != _ROW)])), None
+    )
+    request = _rewritten(request, lambda formula: as_columns(formula.text, table.columns))
+    return _with_row_family(request, groups, table) if has_row_effect else request
+
+
+def _groups(request: Request) -> list[str]:
+    named = [name for part in request.formulas for one in request.distinct(part) for name in one.groups]
+    return list(dict.fromkeys(name for name in (request.subject, *named) if name is not None))
+
+
+def _rewritten(request: Request, rewrite: Callable[[Formula], str]) -> Request:
+    changes: dict[str, Any] = {}
+    for part, by_class in request.formulas.items():
+        argument = _ARGUMENTS.get(part, part)
+        given, texts = getattr(request, argument), [rewrite(formula) for formula in by_class if formula]
+        new = texts[0] if isinstance(given, str) and len(set(texts)) == 1 else texts
+        if new != (given if isinstance(given, str) else list(given)):
+            changes[argument] = new
+    return replace(request, **changes) if changes else request
+
+
+def _with_row_family(request: Request, groups: list[str], table: pd.DataFrame) -> Request:
+    if _ROW in map(fold, table.columns) and _ROW in groups:
+        table = load_table(table, [_ROW], None)
+    if groups == [_ROW] and _ROW in table:
+        return request  # Each row is its own person, which is the same model.
+    sizes = {name: table[name].nunique() if name in table else len(table) + 1 for name in groups}
+    *others, row = sorted(groups, key=lambda name: (sizes[name], name != request.subject))
+    if row == request.subject or (row in table and sizes[row] < table[row].count()):
+        raise _two_groupings(others[-1], row, table)
+    if len(others) > 1:
+        raise _two_groupings(others[-2], others[-1], table)
+    term = f"(1 | {quoted(row)})"
+    if any(
+        row in one.groups for part in request.formulas if part != "count" for one in request.distinct(part)
+    ):
+        raise InputError(
+            f"A zero part cannot have an effect for each row, {term}: one zero says nothing of its spread. "
+            f"Remove it there; after a dot, write `~ . - {term}`."
+        )
+    for formula in request.distinct("count"):
+        if [one.terms for one in formula.random if one.group == row] != [((),)]:
+            raise InputError(
+                f"`{row}` singles out each row, so it can have only an intercept, and in every class. Write "
+                f"{term} once in each class's formula."
+            )
+    if request.family not in ("poisson", "poisson_lognormal"):
+        raise InputError(
+            f"{term} is an effect for each row, which only a Poisson count can have: in family "
+            f"{request.family!r} it could hardly be told from the rows' own variation. Remove it"
+            + (', or set family="poisson".' if request.family.startswith("nbinom") else ".")
+        )
+    request = _rewritten(request, lambda one: without_group(one, row) if row in one.groups else one.text)
+    return replace(request, family="poisson_lognormal")
+
+
+def _two_groupings(coarse: str, fine: str, table: pd.DataFrame) -> InputError:
+    problem = (
+        f"The model groups rows by both `{fine}` and `{coarse}`, and only one grouping factor, the person, "
+        "is supported. Use the same column in every random term and in `subject`."
+    )
+    if fine not in table or coarse not in table:
+        return InputError(problem)
+    crossed = table.groupby(fine, observed=True)[coarse].nunique().max() > 1
+    # Entered as it is, a person's number that restarts in each site would merge several persons.
+    restarts = f" If `{fine}` restarts in each `{coarse}`, first make one id from the two." if crossed else ""
+    return InputError(
+        f"{problem} If `{fine}` is the person, enter the other as a fixed effect, "
+        f"C({quoted(coarse)}).{restarts} An effect for each row is written (1 | row)."
+    )
+
+
+def with_formula_notes(asked: Request, model: Model, rows: Rows) -> Rows:
+    """`asked` is the request before it was settled."""
+    notes = []
+    if model.family.name != asked.family:
+        notes.append(
+            f'The random term for each row is fitted as family="{model.family.name}"; its SD is `sd(row)`.'
+        )
+    for part in model.parts.values():
+        notes += [note for coding in part.distinct for note in convention_notes(coding, rows)]
+    if model.distal_levels:
+        notes += event_notes(
+            model.parts["distal"].distinct[0].formula.outcome_column, model.distal_levels, rows
+        )
+    if len(rows.positions) < len(rows.source):
+        notes += _of_dropped_rows(asked, model, rows)
+    return replace(rows, notes=tuple(dict.fromkeys([*rows.notes, *notes]))) if notes else rows
+
+
+def _of_dropped_rows(request: Request, model: Model, rows: Rows) -> list[str]:
+    @cache
+    def all_rows() -> pd.DataFrame:
+        names = [name for name in rows.columns if name in rows.source]
+        numeric = [name for name in names if not isinstance(rows.columns[name], pd.Categorical)]
+        return select_rows(
+            rows.source, [], numeric=numeric, subject=model.subject, missing=request.missing, optional=names
+        ).frame
+
+    codings = {name: part.distinct for name, part in model.parts.items()}
+    count = codings["count"][0].formula
+    outcome = [name for name in count.columns if name not in count.predictor_columns]
+    require_no_needless_drops([coding for own in codings.values() for coding in own], outcome, all_rows)
+    return [
+        note for part in model.row_parts for one in codings[part] for note in dropped_row_notes(one, all_rows)
+    ]
