@@ -8,13 +8,15 @@ import numpy as np
 import pandas as pd
 
 from jaxcount.api.distal import distal_outcome, two_values
+from jaxcount.api.idioms import settled, with_formula_notes
 from jaxcount.api.request import Request
 from jaxcount.data.checks import person_values, person_weights
 from jaxcount.data.rows import Rows, select_rows
 from jaxcount.errors import InputError
 from jaxcount.likelihood.families import FAMILIES
 from jaxcount.model.design import learn_design
-from jaxcount.model.formula import MAX_RANDOM_EFFECTS, Formula
+from jaxcount.model.formula import Formula
+from jaxcount.model.grouping import MAX_RANDOM_EFFECTS
 from jaxcount.model.latent import latent_design
 from jaxcount.model.outcomes import checked_outcome
 from jaxcount.model.spec import Model, Part, Sample
@@ -46,7 +48,7 @@ def prepare(request: Request, data: Any, outcomes: bool = True) -> Prepared:
 def shared_rows(requests: Sequence[Request], data: Any, outcomes: bool = True) -> Rows:
     """The rows that all of these models can use, so that their likelihoods compare."""
     columns, numeric, optional, subjects = [], [], [], set()
-    for request in requests:
+    for request in (settled(asked, data) for asked in requests):
         subjects.add(request.person_column)
         weights = [name for name in (request.frequency_weights, request.sampling_weights) if name is not None]
         columns += weights
@@ -70,6 +72,7 @@ def shared_rows(requests: Sequence[Request], data: Any, outcomes: bool = True) -
 
 
 def prepare_rows(request: Request, rows: Rows, outcomes: bool = True) -> Prepared:
+    asked, request = request, settled(request, rows.source)
     formulas, family = request.formulas, FAMILIES[request.family]
     parts, designs = {}, {}
     for name, by_class in formulas.items():
@@ -100,7 +103,7 @@ def prepare_rows(request: Request, rows: Rows, outcomes: bool = True) -> Prepare
     _check_effects(model)
     if outcomes:
         _check_fittable(model, sample, formulas["count"][-1])
-    return Prepared(request, model, sample, rows, frequencies)
+    return Prepared(request, model, sample, with_formula_notes(asked, model, rows), frequencies)
 
 
 def _person_frame(rows: Rows, columns: Sequence[str]) -> pd.DataFrame:

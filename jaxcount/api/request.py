@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import zip_longest
 from typing import Any, TypeGuard
 
 from jaxcount.errors import InputError
@@ -107,21 +108,22 @@ def _parse(request: Request) -> dict[str, list[Any]]:
     if request.hurdle is not None and request.zero_inflated is not None:
         raise InputError("Give `hurdle` or `zero_inflated`, not both: each accounts for the same zeros.")
 
-    def by_class(text: Any, argument: str, outcome: bool) -> list[Any]:
+    def by_class(text: Any, argument: str, outcome: bool, dots: Sequence[Any] = ()) -> list[Any]:
         texts = list(text) if _is_list(text) else [text] * (classes - never)
         if len(texts) != classes - never:
             raise InputError(
                 f"`{argument}` lists {len(texts)} formulas for {classes - never} classes"
                 f"{' of users' if never else ''}. Give one formula, or one for each."
             )
-        return [None] * never + [parse_formula(one, argument, outcome) for one in texts]
+        pairs = zip_longest(texts, dots[never:])
+        return [None] * never + [parse_formula(one, argument, outcome, dot) for one, dot in pairs]
 
     formulas = {"count": by_class(request.formula, "formula", True)}
     if len({formula.outcome for formula in formulas["count"] if formula}) > 1:
         raise InputError("The classes' formulas have different outcomes. Write the same left side in each.")
     for part, argument in (("nonzero", "hurdle"), ("inflation", "zero_inflated")):
         if (text := getattr(request, argument)) is not None:
-            formulas[part] = by_class(text, argument, False)
+            formulas[part] = by_class(text, argument, False, formulas["count"])
     if not isinstance(family, CountFamily) and (len(formulas) > 1 or (never and family.link == "identity")):
         raise InputError(f"A zero part or a class of never users needs a count family, not {family.name!r}.")
     for part in ("distal", "membership"):

@@ -18,6 +18,7 @@ from jaxcount.inference.stepwise.structural import Analysis, regress_membership,
 from jaxcount.model.design import learn_design
 from jaxcount.model.formula import Formula, parse_formula
 from jaxcount.model.spec import Model
+from jaxcount.model.syntax import as_columns
 from jaxcount.options import check_choice, check_seed, check_whole
 
 _MAX_DRAWS = 10_000
@@ -97,6 +98,9 @@ class Stepwise(FitCore):
         if self.classes == 1:
             raise InputError("A stepwise analysis compares classes, and this fit has one. Fit 2 or more.")
         formula = parse_formula(text, "formula", has_outcome)
+        if formula.named_constants:
+            text = as_columns(text, self._with_data().prepared.rows.source.columns)
+            formula = parse_formula(text, "formula", has_outcome)
         if formula.random or (formula.offsets and not has_outcome):
             raise InputError("`formula` has one value for each person: remove its random term or offset.")
         if not formula.fixed:

@@ -74,9 +74,10 @@ def class_arguments(classes: list[ClassSettings]) -> dict[str, Any]:
 
 
 def _subject(settings: ModelSettings) -> str | None:
-    named = [settings.subject]
+    named, count = [settings.subject], None
     for argument in ("formula", "hurdle", "zero_inflated"):
         texts = getattr(settings, argument) or []
         for text in [texts] if isinstance(texts, str) else texts:
-            named.append(parse_formula(text, argument, argument == "formula").subject)
+            formula = parse_formula(text, argument, argument == "formula", count)
+            named, count = [*named, formula.subject], count or formula
     return next(filter(None, named), None)
