@@ -13,7 +13,8 @@ from jaxcount.estimation.solution import Solution, passed_over, spurious_reasons
 from jaxcount.inference.classes import empty_classes, twin_classes
 from jaxcount.inference.estimates import Estimates
 from jaxcount.likelihood.simulation import class_priors
-from jaxcount.model.expressions import columns_of
+from jaxcount.model.evaluation import Evaluator
+from jaxcount.model.expressions import Column, columns_of
 from jaxcount.model.spec import Model
 
 _MOST_NAMED = 8
@@ -112,7 +113,13 @@ def _groupings(model: Model, part: str, rows: Rows) -> Iterator[tuple[str, np.nd
     factors: dict[str, bool] = {}
     for coding in model.parts[part].distinct:
         for variable in coding.formula.variables:
-            if variable.label in coding.fixed_terms and len(names := columns_of(variable.expression)) == 1:
+            if variable.label not in coding.fixed_terms:
+                continue
+            if variable.label in coding.levels and not isinstance(variable.expression, Column):
+                levels = coding.levels[variable.label]
+                codes = Evaluator(rows.frame, coding.constants, coding.levels).level_codes(variable, levels)
+                yield variable.label, codes, np.array(levels)
+            elif len(names := columns_of(variable.expression)) == 1:
                 factors[next(iter(names))] = variable.label in coding.levels
     for name, is_factor in factors.items():
         values = rows.columns[name]
