@@ -72,8 +72,27 @@ def test_term_algebra(right, terms):
         ("y ~ t / 12", "inside I()"),
         ("y ~ (0 + t)", "start with `0 +`"),
         ("y ~ I(t - t.mean())", "center(x)"),
-        ("y ~ I(t - mean(t))", "center(x)"),
-        ("y ~ (1 | id) + (1 | site)", "only one grouping factor"),
+        ("y ~ I(t / sum(t))", "would change on new data"),
+        ("y ~ max(t, 0)", "use pmax()"),
+        ("y ~ s(t)", "ns(time, df=4)"),
+        ("y ~ rms::rcs(t, 4)", "Boundary.knots"),
+        ("y ~ other::log(t)", "Did you mean `log`?"),
+        ("y ~ lag(t)", "within each person"),
+        ("y ~ between(t)", "each person's mean"),
+        ("cbind(y, n - y) ~ t", "out of a number of trials"),
+        ("y ~ is.na(t)", "dropped first"),
+        ("y ~ ordered(t)", "factor(x) gives the same fit"),
+        ("y ~ d$t", "x for data$x"),
+        ("y ~ t > 1", "inside I()"),
+        ("y ~ t %in% c(1, 2)", "inside I()"),
+        ("y ~ I(t = 1)", "write =="),
+        ("y ~ I(1 < t < 3)", "x > 1 & x < 5"),
+        ("y ~ poly(t, 2)[, 1]", "whole term"),
+        ("y ~ log(factor(t))", "is a factor, where a number is needed"),
+        ("y ~ I(t %in% 1:1e9)", "1 to 500 values"),
+        ("y ~ ar1(factor(t) + 0 | id)", "serial correlation"),
+        ("y ~ cs(t | id)", "diag(time | id)"),
+        ("y ~ (1 | site:id)", "data.groupby(['site', 'id']).ngroup()"),
         ("y ~ (1 | site/id)", "Nested and crossed"),
         ("y ~ (1 | site:id)", "Nested and crossed"),
         ("y ~ (1 | id) + (t | id)", "(0 + time | id)"),
@@ -86,7 +105,7 @@ def test_term_algebra(right, terms):
         ("y ~ t - offset(x)", "a term of its own"),
         ("y ~ (offset(x) | id)", "a term of its own"),
         ("y ~ log(poly(t, 2))", "outside any other function"),
-        ("y ~ log(t, 2)", "Write log(x)"),
+        ("y ~ sqrt(t, 2)", "Write sqrt(x)"),
         ("y ~ poly(t, order=2)", "unknown option"),
         ("y ~ bs(t, df=5, knots=[1])", "not both"),
         ("y ~ C(g, contr.sum)", "C(x, ref='level')"),
@@ -114,7 +133,8 @@ def test_refusals_say_what_to_write(text, message):
 )
 @pytest.mark.parametrize(
     "place",
-    ["y ~ {}", "y ~ I({})", "y ~ {{{}}}", "y ~ poly(t, {})", "y ~ C(t, {})", "y ~ offset({})", "{} ~ t"],
+    ["y ~ {}", "y ~ I({})", "y ~ {{{}}}", "y ~ poly(t, {})", "y ~ C(t, {})", "y ~ offset({})", "{} ~ t"]
+    + ["y ~ I(t %in% {})", "y ~ ifelse(t, {}, 1)", "y ~ ns(t, knots=c({}))", "y ~ base::{}"],
 )
 def test_python_is_refused_and_does_not_run(code, place, tmp_path):
     with pytest.raises(InputError):
@@ -151,6 +171,7 @@ def test_formulas_can_be_sent_to_other_processes():
 
 
 PIECES = "a b `c` 0 1 2 + + - * : / ^ ( ) ( ) | || , = [ ] 'x' I( poly( C( offset( (a+b) (a-a) ~ & <"
+PIECES += " ! . %in% %% pi T c( ns( cut( ifelse( factor( as.numeric( diag( levels= quantile("
 
 
 @settings(derandomize=True, max_examples=300, deadline=None, database=None)
