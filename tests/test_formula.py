@@ -82,6 +82,8 @@ def test_term_algebra(right, terms):
         ("cbind(y, n - y) ~ t", "out of a number of trials"),
         ("y ~ is.na(t)", "dropped first"),
         ("y ~ ordered(t)", "factor(x) gives the same fit"),
+        ("y ~ factor(t, ordered=TRUE)", "factor(x) gives the same fit"),
+        ("y ~ poly(t, x, degree=2)", "For a surface"),
         ("y ~ d$t", "x for data$x"),
         ("y ~ t > 1", "inside I()"),
         ("y ~ t %in% c(1, 2)", "inside I()"),
@@ -133,8 +135,19 @@ def test_refusals_say_what_to_write(text, message):
 )
 @pytest.mark.parametrize(
     "place",
-    ["y ~ {}", "y ~ I({})", "y ~ {{{}}}", "y ~ poly(t, {})", "y ~ C(t, {})", "y ~ offset({})", "{} ~ t"]
-    + ["y ~ I(t %in% {})", "y ~ ifelse(t, {}, 1)", "y ~ ns(t, knots=c({}))", "y ~ base::{}"],
+    [
+        "y ~ {}",
+        "y ~ I({})",
+        "y ~ {{{}}}",
+        "y ~ poly(t, {})",
+        "y ~ C(t, {})",
+        "y ~ offset({})",
+        "{} ~ t",
+        "y ~ I(t %in% {})",
+        "y ~ ifelse(t, {}, 1)",
+        "y ~ ns(t, knots=c({}))",
+        "y ~ base::{}",
+    ],
 )
 def test_python_is_refused_and_does_not_run(code, place, tmp_path):
     with pytest.raises(InputError):

@@ -91,6 +91,17 @@ def test_a_declared_order_and_columns_of_numbers_are_no_difference():
     assert notes("arm + late:x", DATA.astype({"arm": "category", "late": int})) == ""
 
 
+def test_a_hurdles_offset_is_noted_since_glmmtmb_reverses_it():
+    assert "offset(-log(days))" in notes("1", hurdle="~ offset(log(x))")
+    assert notes("1", zero_inflated="~ offset(log(x))") == ""
+
+
+def test_a_condition_may_be_a_binary_outcome_but_not_a_count():
+    assert_allclose(prepare(Request("y > 0 ~ x", "bernoulli"), DATA).sample.y, DATA.y > 0)
+    with refused("is transformed ... bernoulli"):
+        prepare(Request("y > 0 ~ x"), DATA)
+
+
 def test_an_event_that_r_would_reverse_is_noted():
     data = DATA.assign(quit=np.where(DATA.id % 2, "Yes", "no"))
     assert "the event is `no`" in notes("1", data, subject="id", classes=2, distal="quit ~ 1")

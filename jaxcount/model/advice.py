@@ -14,7 +14,7 @@ _ADVICE = {
     "rcs cr": "is a natural cubic spline. Write ns(x, knots=c(...), Boundary.knots=c(...)) with its inner "
     "and its two outer knots, for the same curve.",
     "lspline lsp": "is a linear spline. Write bs(x, knots=c(...), degree=1), or x + pmax(x - knot, 0).",
-    "pol polym": "is a polynomial. Write poly(x, 2), and poly(x, 2) * poly(z, 2) for a surface.",
+    "pol polym": "is a polynomial. Write poly(x, 2), or poly(x, 2) + poly(z, 2) + x:z for a surface.",
     "lag lead shift diff cumsum first last": f"{_BY_PERSON}.shift().",
     "ave within": f"{_BY_PERSON}.transform('mean') for the person's mean.",
     "between": "is not supported. For a range, write I(x >= 1 & x <= 5). For each person's mean, add the "

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from jaxcount.errors import InputError
+from jaxcount.model.advice import why_refused
 from jaxcount.model.arguments import bind, literal
 from jaxcount.model.splines import NaturalSpline, Spline
 from jaxcount.model.transforms import Bins, Points, Polynomial, Scale, Summary, Transform
@@ -14,7 +15,7 @@ from jaxcount.model.trees import function_name, label_of
 
 # The probabilities that each stands for, unless it is given others.
 _QUANTILES = {"min": 0, "median": 0.5, "max": 1, "range": (0, 1), "quantile": (0, 0.25, 0.5, 0.75, 1)}
-_MOMENTS = ("mean", "sd", "var")
+_STATISTICS = ("mean", "sd", "var", "IQR")
 
 # What makes each transform, and R's names for its options, in order.
 _TRANSFORMS: dict[str, tuple[Callable[..., Transform], str]] = {
@@ -25,7 +26,7 @@ _TRANSFORMS: dict[str, tuple[Callable[..., Transform], str]] = {
     "poly": (Polynomial, "degree raw"),
     "scale": (Scale, "center scale"),
 }
-LEARNED = (*_TRANSFORMS, *_MOMENTS, *_QUANTILES)
+LEARNED = (*_TRANSFORMS, *_STATISTICS, *_QUANTILES)
 
 
 @contextmanager
@@ -43,6 +44,11 @@ def read_transform(call: ast.Call) -> tuple[ast.expr, Transform]:
         argument, statistic = _statistic(call)
         with within(label_of(call)):
             return argument, Summary(statistic)
+    if name == "poly" and any(isinstance(one, ast.Name) for one in call.args[1:2]):
+        raise InputError(
+            f"`{label_of(call)}` takes one column, and a number for its degree. For a surface, write its "
+            "terms, as in poly(x, 2) + poly(z, 2) + x:z."
+        )
     make, names = _TRANSFORMS[name]
     given = bind(call, ["x", *names.split()], required=2 if name == "cut" else 1)
     argument = given.pop("x")
@@ -59,7 +65,7 @@ def _statistic(call: ast.Call) -> tuple[ast.expr, str | Points]:
     given = bind(call, ("x", "probs", "na.rm") if name == "quantile" else ("x", "na.rm"))
     if len(call.args) > 1 + (name == "quantile"):
         raise InputError(f"`{label_of(call)}` has too many arguments. Write {name}(x).")
-    if name in _MOMENTS:
+    if name in _STATISTICS:
         return given["x"], name
     probabilities = literal(given["probs"]) if "probs" in given else _QUANTILES[name]
     return given["x"], Points.of("probs", probabilities, are_probabilities=True)
@@ -100,6 +106,8 @@ def _unknown_option(call: ast.Call) -> InputError:
 
 def _reference_options(arguments: list[ast.expr], keywords: list[ast.keyword]) -> list[ast.expr]:
     for keyword in keywords:
+        if keyword.arg == "ordered":
+            raise InputError(f"an ordered factor {why_refused('ordered', ())}")
         if keyword.arg not in ("ref", "reference", "base", "contrasts"):
             raise InputError(
                 f"`{keyword.arg}` is not an option of a factor. Write C(x, ref='level'), or "

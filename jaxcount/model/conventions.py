@@ -11,6 +11,7 @@ from jaxcount.data.rows import Rows
 from jaxcount.model.design import Coding
 from jaxcount.model.evaluation import Evaluator, listing
 from jaxcount.model.expressions import Column, Position, Recoded, Variable, columns_of, is_logical, walk
+from jaxcount.model.formula import Formula
 from jaxcount.model.syntax import quoted, retyped
 from jaxcount.model.terms import Term, term_label
 
@@ -27,6 +28,7 @@ def convention_notes(coding: Coding, rows: Rows) -> list[str]:
         *_of_level_order(coding, rows),
         *_of_counted_references(coding, rows),
         *_of_factors_as_numbers(coding, rows),
+        *_of_hurdle_offset(formula),
     ]
 
 
@@ -80,8 +82,8 @@ def _of_contrasts(
             keeps_all = (term, variable) == first or bool(others and not earlier)
             if variable.label not in factors and keeps_all:
                 yield (
-                    f"In `{term_label(term)}`, `{variable.label}` is a number, 0 or 1. R would make it a "
-                    f"factor there, with a coefficient for FALSE too. For R's model, write "
+                    f"In the term `{term_label(term)}`, `{variable.label}` is a number, 0 or 1. R would make "
+                    f"it a factor there, with a coefficient for FALSE too. For R's model, write "
                     f"C({_as_written(variable)})."
                 )
             # In truth, an earlier term spans the others only if all that it adds to them is factors.
@@ -166,3 +168,12 @@ def _of_factors_as_numbers(coding: Coding, rows: Rows) -> Iterator[str]:
                 f"`{variable.label}` is categorical, but it is a number in every term, because one "
                 f"calculates with it. For a coefficient at each level, write C({_as_written(variable)})."
             )
+
+
+def _of_hurdle_offset(formula: Formula) -> Iterator[str]:
+    """Every other term of a hurdle just changes its coefficient's sign."""
+    if formula.argument == "hurdle" and formula.offsets:
+        yield (
+            "The hurdle's offset raises the odds of a count above zero. With glmmTMB, R would raise the odds "
+            "of a zero. For that model, negate the offset, as in offset(-log(days))."
+        )

@@ -43,8 +43,8 @@ def require_no_needless_drops(codings: Sequence[Coding], outcome: Sequence[str],
         if (needless := usable & frame[name].isna().to_numpy()).any():
             raise InputError(
                 f"`{name}` is missing in {counted(int(needless.sum()), 'row')} (first: row "
-                f"{frame.index[int(needless.argmax())]}) where ifelse() does not use it, and such rows would be "
-                "dropped. Compute the whole ifelse() as a column of the data, or fill those gaps with any "
+                f"{frame.index[int(needless.argmax())]}) where ifelse() does not use it, and such rows would "
+                "be dropped. Compute the whole ifelse() as a column of the data, or fill those gaps with any "
                 "value."
             )
 

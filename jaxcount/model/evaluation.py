@@ -24,7 +24,7 @@ from jaxcount.model.expressions import (
     Variable,
     columns_of,
 )
-from jaxcount.model.recoding import TextOrder, level_name
+from jaxcount.model.recoding import TextOrder, as_stored, level_name
 from jaxcount.model.syntax import quoted
 from jaxcount.model.transforms import Bins, Constants
 
@@ -150,7 +150,7 @@ class Evaluator:
                 f"the factor `{variable.label}` has only the level {listing(levels)} in the rows used. "
                 "Remove it from the formula."
             )
-        reference = None if variable.reference is None else level_name(variable.reference)
+        reference = None if variable.reference is None else as_stored(level_name(variable.reference), levels)
         position = variable.reference_position if variable.has_reference else 1
         if reference not in levels and position in range(1, len(levels) + 1):
             reference = levels[int(position or 1) - 1]
@@ -219,9 +219,10 @@ class Evaluator:
         (factor,) = expression.arguments
         label = getattr(factor, "label", expression.label)
         codes, names = self._categorize(factor, label)
-        if self.learning and (absent := [level for level in expression.levels if level not in names]):
+        wanted = [as_stored(level, names) for level in expression.levels]
+        if self.learning and (absent := [level for level in wanted if level not in names]):
             raise InputError(f"`{label}` is never `{absent[0]}`. Use one of {listing(names)}.")
-        return np.array([name in expression.levels for name in names], dtype=bool)[codes]
+        return np.array([name in wanted for name in names], dtype=bool)[codes]
 
     def _as_number(self, expression: AsNumber) -> np.ndarray:
         (argument,) = expression.arguments

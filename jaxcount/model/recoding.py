@@ -1,6 +1,6 @@
 """Functions of a formula that make a factor's level from the levels of their arguments, row by row."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -18,6 +18,11 @@ def level_name(value: Any) -> str:
     return str(value)
 
 
+def as_stored(name: str, levels: Sequence[str]) -> str:
+    """R calls the levels of a logical "FALSE" and "TRUE". Here they are 0 and 1."""
+    return {"FALSE": "0", "TRUE": "1"}.get(name.upper(), name) if set(levels) <= {"0", "1"} else name
+
+
 class Recoding(Protocol):
     def name(self, *levels: str) -> str: ...
 
@@ -33,9 +38,10 @@ class Listed:
     labels: tuple[str, ...]
 
     def name(self, *levels: str) -> str:
-        if levels[0] not in self.levels:
+        listed = [as_stored(level, levels) for level in self.levels]
+        if levels[0] not in listed:
             raise InputError(f"the level `{levels[0]}` is not among `levels`. Add it, or drop its rows.")
-        return self.labels[self.levels.index(levels[0])]
+        return self.labels[listed.index(levels[0])]
 
     def arranged(self, names: list[str], text_order: TextOrder) -> list[str]:
         return sorted(names, key=self.labels.index)

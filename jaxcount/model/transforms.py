@@ -87,7 +87,7 @@ class Scale:
 
 @dataclass(frozen=True)
 class Summary:
-    """One number for all rows: the fitted rows' "mean", "sd" or "var", or one of their quantiles."""
+    """One number for all rows: the fitted rows' "mean", "sd", "var" or "IQR", or one of their quantiles."""
 
     statistic: str | Points
     suffixes = ("",)
@@ -100,6 +100,8 @@ class Summary:
     def learn(self, values: np.ndarray) -> Constants:
         if isinstance(self.statistic, Points):
             return self.statistic.on(values)
+        if self.statistic == "IQR":
+            return (float(np.ptp(np.quantile(values, [0.25, 0.75]))),)
         variance = np.sum((values - values.mean()) ** 2) / (len(values) - 1)
         return (float({"mean": values.mean(), "var": variance, "sd": np.sqrt(variance)}[self.statistic]),)
 
