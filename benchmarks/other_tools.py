@@ -88,7 +88,7 @@ def glmmtmb_cold(case: Case) -> Fits:
 
 def r_versions() -> str:
     code = 'cat(R.version.string); for (p in c("flexmix", "glmmTMB")) cat(",", p, format(packageVersion(p)))'
-    return subprocess.check_output([_rscript(), "-e", code], text=True)
+    return subprocess.check_output([rscript(), "-e", code], text=True)
 
 
 def _formula_and_family(case: Case) -> tuple[str, str]:
@@ -116,10 +116,10 @@ def _glmmtmb_command(case: Case, **limits: Any) -> list[str]:
 
 def _command(package: str, case: Case, **job: Any) -> list[str]:
     job |= {"package": package, "data": str(case.path)}
-    return [_rscript(), str(Path(__file__).with_name("peer.R")), json.dumps(job)]
+    return [rscript(), str(Path(__file__).with_name("peer.R")), json.dumps(job)]
 
 
-def _rscript() -> str:
+def rscript() -> str:
     return shutil.which(os.environ.get("RSCRIPT", "Rscript")) or sys.exit(
         "Rscript was not found. Put it on PATH or name it in RSCRIPT; docs/benchmarks.md says how to get it."
     )
