@@ -34,7 +34,7 @@ COLUMNS = {
     "as.numeric(factor(g, levels = c('c', 'a', 'b')))": [g.map({"c": 1, "a": 2, "b": 3}).astype(float)],
     "relevel(factor(t %/% 2), ref = '2')": [t < 2, t.between(2, 3)],
     "relevel(factor(t %/% 2), ref = 2)": [t < 2, t >= 4],
-    "relevel(factor(flag), 'TRUE') + factor(t > 1, c('TRUE', 'FALSE'))": [~flag, t <= 1],
+    "relevel(factor(z > 0), 'TRUE') + factor(t > 1, c('TRUE', 'FALSE'))": [z <= 0, t <= 1],
     "I(x / IQR(x))": [x / (x.quantile(0.75) - x.quantile(0.25))],
     "relevel(g, 3)": [g == "a", g == "b"],
     "factor(g, c('c', 'a', 'b'), labels = c('one', 'two', 'one'))": [g == "a"],
