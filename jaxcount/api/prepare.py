@@ -47,8 +47,9 @@ def prepare(request: Request, data: Any, outcomes: bool = True) -> Prepared:
 
 def shared_rows(requests: Sequence[Request], data: Any, outcomes: bool = True) -> Rows:
     """The rows that all of these models can use, so that their likelihoods compare."""
+    requests = [settled(request, data) for request in requests]
     columns, numeric, optional, subjects = [], [], [], set()
-    for request in (settled(asked, data) for asked in requests):
+    for request in requests:
         subjects.add(request.person_column)
         weights = [name for name in (request.frequency_weights, request.sampling_weights) if name is not None]
         columns += weights
