@@ -212,14 +212,16 @@ class Predictions(FitCore):
         prepared, solution, _ = self._with_data()
         classes, curvature = solution.summit.point.posterior, solution.summit.curvature
         moments = curvature.effect_moments
-        return Posteriors(self.estimates, prepared.sample, prepared.rows.subjects, classes, *moments)
+        return Posteriors(
+            self.estimates, self._device, prepared.sample, prepared.rows.subjects, classes, *moments
+        )
 
     def _posteriors(self, data: Any, counts: bool, distal: bool) -> Posteriors:
         model = self.estimates.model
         if check_flag("distal", distal):
             self._target("distal")
         found = new_sample(model, data, counts, bool(distal), **cleaning_of(self._arguments))
-        return condition(self.estimates, *found)
+        return condition(self.estimates, self._device, *found)
 
     def _margins(self, at: Grid, kind: str, effects: str, by_class: bool, level: float) -> Margins:
         target, population = self._target(kind), None

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from jaxcount.api.distal import distal_outcome, two_values
+from jaxcount.api.idioms import settled, with_formula_notes
 from jaxcount.api.request import Request
 from jaxcount.api.roles import roles_of
 from jaxcount.data.checks import person_values, person_weights
@@ -16,7 +17,8 @@ from jaxcount.data.screening import screen
 from jaxcount.errors import InputError
 from jaxcount.likelihood.families import FAMILIES
 from jaxcount.model.design import learn_design
-from jaxcount.model.formula import MAX_RANDOM_EFFECTS, Formula
+from jaxcount.model.formula import Formula
+from jaxcount.model.grouping import MAX_RANDOM_EFFECTS
 from jaxcount.model.latent import latent_design
 from jaxcount.model.outcomes import checked_outcome
 from jaxcount.model.spec import Model, Part, Sample
@@ -55,6 +57,7 @@ def shared_rows(requests: Sequence[Request], data: Any, outcomes: bool = True) -
 
     Data with `outcomes` are the user's own, and are screened.
     """
+    requests = [settled(request, data) for request in requests]
     columns, numeric, optional, subjects = [], [], [], set()
     for request in requests:
         subjects.add(request.person_column)
@@ -100,6 +103,7 @@ def prepare_rows(request: Request, rows: Rows, outcomes: bool = True) -> Prepare
 
 
 def _code_rows(request: Request, rows: Rows, outcomes: bool) -> Prepared:
+    asked, request = request, settled(request, rows.source)
     formulas, family = request.formulas, FAMILIES[request.family]
     parts, designs = {}, {}
     for name, by_class in formulas.items():
@@ -126,7 +130,7 @@ def _code_rows(request: Request, rows: Rows, outcomes: bool) -> Prepared:
     _check_effects(model)
     if outcomes:
         _check_fittable(model, sample, formulas["count"][-1])
-    return Prepared(request, model, sample, rows, frequencies)
+    return Prepared(request, model, sample, with_formula_notes(asked, model, rows), frequencies)
 
 
 def _person_frame(rows: Rows, columns: Sequence[str]) -> pd.DataFrame:
