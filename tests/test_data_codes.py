@@ -206,6 +206,7 @@ def test_a_factor_is_recognised_after_its_missing_code_has_gone(labelled):
     path = labelled(data, site=SITES)
     contrasts = ("site[T.York]", "site[T.Hull]")
     assert terms(path, "y ~ site", missing={"site": [5]}) == contrasts
+    assert "code point" not in " ".join(prepared(path, "y ~ site", missing={"site": [5]}).rows.notes)
     assert terms(jc.read(path, missing={"site": [5]}), "y ~ site") == contrasts
     with pytest.raises(jc.InputError, match=r"unlabelled values \(first: 5, row 1\).*C\(site\).*I\(site\)"):
         prepared(path, "y ~ site")

@@ -131,8 +131,9 @@ def _of_dropped_rows(request: Request, model: Model, rows: Rows) -> list[str]:
     def all_rows() -> pd.DataFrame:
         names = [name for name in rows.columns if name in rows.source]
         numeric = [name for name in names if not isinstance(rows.columns[name], pd.Categorical)]
+        codes: dict[str, Any] = {"missing": request.missing, "real": request.real}
         return select_rows(
-            rows.source, [], numeric=numeric, subject=model.subject, missing=request.missing, optional=names
+            rows.source, [], numeric=numeric, subject=model.subject, optional=names, **codes
         ).frame
 
     codings = {name: part.distinct for name, part in model.parts.items()}

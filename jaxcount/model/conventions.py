@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 
+from jaxcount.data.labels import value_labels
 from jaxcount.data.rows import Rows
 from jaxcount.model.design import Coding
 from jaxcount.model.evaluation import Evaluator, listing
@@ -61,7 +62,10 @@ def _is_text(rows: Rows, name: str) -> bool:
 
 
 def _is_declared(rows: Rows, name: str) -> bool:
-    return name in rows.source and isinstance(rows.source[name].dtype, pd.CategoricalDtype)
+    if name not in rows.source:
+        return False
+    # Value labels order the levels by their codes.
+    return isinstance(rows.source[name].dtype, pd.CategoricalDtype) or bool(value_labels(rows.source, name))
 
 
 def _of_contrasts(
