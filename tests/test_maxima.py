@@ -12,10 +12,13 @@ from numpy.testing import assert_allclose
 
 import jaxcount as jc
 from jaxcount.estimation import maximise, programs, schedule, search
+from jaxcount.estimation.devices import CPU, find_device
 from jaxcount.inference import bootstrap
 
 SPARSE = {"formula": "y ~ time + (1 | id)", "classes": 2}
 GAUSSIAN = {"formula": "y ~ time", "subject": "id", "family": "gaussian"}
+
+on_a_cpu = pytest.mark.skipif(find_device(None).tuning != CPU, reason="a card is tuned otherwise")
 
 
 def growth(intercept, slope, sd, share=1.0):
@@ -97,6 +100,7 @@ def test_a_lone_outlier_is_found_behind_a_wide_effect():
     assert fit.class_shares.min() * 1000 == pytest.approx(1, abs=0.05) and fit.replications >= 5
 
 
+@on_a_cpu
 def test_folds_find_a_rare_class_and_what_all_persons_find(monkeypatch):
     truth = [
         {"count": curve, "membership": {"Intercept": logit}}
@@ -225,6 +229,7 @@ def test_weak_inflation_finds_its_peak_at_the_last_wave():
     assert len(fit.optima) > 1 and fit.loglik >= jc.fit(**model, starts=200).loglik - 0.01
 
 
+@on_a_cpu
 def test_an_enumeration_compiles_once_and_equals_its_fits(monkeypatch):
     """No other test has this shape of data."""
     frame = jc.simulate(
@@ -232,7 +237,7 @@ def test_an_enumeration_compiles_once_and_equals_its_fits(monkeypatch):
     )
     compiled, compile_ = [], programs._compile
     monkeypatch.setattr(
-        programs, "_compile", lambda *given: compiled.append(given[0].__name__) or compile_(*given)
+        programs, "_compile", lambda *given: compiled.append(given[0].function.__name__) or compile_(*given)
     )
     model = {"formula": "y ~ time", "data": frame, "subject": "id", "common": "count:time", "starts": 60}
     found = jc.enumerate_classes(classes=range(2, 5), rivals=False, blrt=3, **model)

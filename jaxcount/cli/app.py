@@ -159,6 +159,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     gc.set_threshold(100_000)
     # Nor need the interpreter search them at exit, which would take a tenth of a short fit's time.
     atexit.register(gc.freeze)
+    # JAX would claim three quarters of a card, and leave no room for a second shard.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     handler = signal.signal(signal.SIGINT, _interrupt)
     try:
         app(args=arguments, prog_name="jaxcount")
