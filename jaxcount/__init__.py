@@ -10,16 +10,17 @@ from jaxcount.errors import InputError
 if TYPE_CHECKING:
     from jaxcount.api.comparison import lr_test
     from jaxcount.api.description import describe
-    from jaxcount.api.enumeration import Enumeration, enumerate_classes
+    from jaxcount.api.enumeration import enumerate_classes
+    from jaxcount.api.enumeration_result import Enumeration
     from jaxcount.api.fitting import fit
     from jaxcount.api.loading import load
     from jaxcount.api.result import Fit
     from jaxcount.api.simulation import simulate
-    from jaxcount.cli.study import run_study
     from jaxcount.data.reading import read
     from jaxcount.data.synthetic import make_design
     from jaxcount.estimation.cache import enable_compile_cache
     from jaxcount.report.export import export_table
+    from jaxcount.study.from_config import run_study
     from jaxcount.study.tools import are_classes_real, power
 
 __all__ = [
@@ -43,7 +44,7 @@ __all__ = [
 
 # Imported on first use, so that the command line can answer --help and bad input without loading JAX.
 _HOMES = {
-    "Enumeration": "api.enumeration",
+    "Enumeration": "api.enumeration_result",
     "Fit": "api.result",
     "are_classes_real": "study.tools",
     "describe": "api.description",
@@ -56,7 +57,7 @@ _HOMES = {
     "make_design": "data.synthetic",
     "power": "study.tools",
     "read": "data.reading",
-    "run_study": "cli.study",
+    "run_study": "study.from_config",
     "simulate": "api.simulation",
 }
 

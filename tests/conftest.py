@@ -1,5 +1,4 @@
 import os
-import sys
 import tempfile
 from dataclasses import replace
 from pathlib import Path
@@ -31,11 +30,3 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip("no shared data; set JAXCOUNT_SHARED")
     return folder
-
-
-@pytest.fixture(autouse=True)
-def _forget_the_command_line():
-    """Run in this process, a command would leave later tests compiling programs of their own."""
-    yield
-    if programs := sys.modules.get("jaxcount.estimation.programs"):
-        programs.single_use.clear()

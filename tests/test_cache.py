@@ -137,7 +137,12 @@ def test_a_callers_setting_is_pinned_or_has_its_own_entry(folder, name, value, e
 def test_products_have_the_highest_precision():
     data = programs.Resident(np.eye(3, dtype=np.float32), devices.find_device(None))
     with jax.default_matmul_precision("bfloat16"), programs.settings():
-        assert "HIGHEST" in programs.trace(lambda matrix: matrix @ matrix, data, ()).lower().as_text()
+        assert (
+            "HIGHEST"
+            in programs.trace(programs.Program(lambda matrix: matrix @ matrix, data), data, ())
+            .lower()
+            .as_text()
+        )
 
 
 _UPGRADE = """

@@ -15,7 +15,7 @@ from jaxcount.cli import main
 from jaxcount.cli.config import fit_settings, simulate_settings
 from jaxcount.cli.fitting import FIT_FILES
 from jaxcount.cli.inputs import simulated_data
-from jaxcount.cli.settings import EnumerateSettings, FitSettings, ReadSettings, SimulateSettings
+from jaxcount.config.settings import EnumerateSettings, FitSettings, ReadSettings, SimulateSettings
 
 CONFIGS = Path(__file__).parents[1] / "configs"
 TRIAL_FORMULA = "drinks ~ treated * time"

@@ -1,5 +1,7 @@
 """The shortcuts that large data take change no result."""
 
+from dataclasses import replace
+
 import jax
 import numpy as np
 import pandas as pd
@@ -12,7 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import jaxcount as jc
 from jaxcount.api.prepare import prepare
 from jaxcount.api.request import Request
-from jaxcount.estimation import chunks
+from jaxcount.estimation import devices
 from jaxcount.likelihood import reductions
 from jaxcount.likelihood.panels import make_panels
 from jaxcount.likelihood.reductions import Packing
@@ -26,7 +28,7 @@ def is_thinned(fit):
 
 def test_a_fit_that_a_few_persons_lead_is_the_same(monkeypatch):
     whole = fitted("intercept")
-    monkeypatch.setitem(chunks._CHUNK_CELLS, "cpu", 20)
+    monkeypatch.setattr(devices, "CPU", replace(devices.CPU, chunk_cells=20))
     fit = jc.fit(data=data("intercept"), **arguments("intercept"))
     assert is_thinned(fit) and not is_thinned(whole)
     assert fit.loglik == pytest.approx(whole.loglik, abs=1e-6)
@@ -37,7 +39,7 @@ def test_a_fit_that_a_few_persons_lead_is_the_same(monkeypatch):
 
 @pytest.mark.parametrize("rare", [slice(0, 3), slice(1000, 1003)], ids=["unseen", "seen"])
 def test_a_rare_level_among_the_leading_persons_or_not(monkeypatch, rare):
-    monkeypatch.setitem(chunks._CHUNK_CELLS, "cpu", 100)
+    monkeypatch.setattr(devices, "CPU", replace(devices.CPU, chunk_cells=100))
     frame = pd.DataFrame({"y": np.random.default_rng(0).poisson(2, 4000), "rare": 0})
     frame.iloc[rare] = [[300, 1], [320, 1], [280, 1]]
     fit = jc.fit("y ~ rare", frame)

@@ -203,7 +203,9 @@ def test_cubic_classes_of_offenders(shared_data):
     model = {"formula": "offenses ~ poly(age, 3)", "subject": "id", "zero_inflated": "~ poly(age, 2)"}
     fit = jc.fit(data=shared_data / "toronto.csv", classes=4, **model)
     assert fit.loglik == pytest.approx(-11005.988, abs=0.01)
-    assert "-10986.406" in fit.notes[0] and "1.9e+09" in fit.notes[0]
+    highest = fit.optima["loglik"].max()
+    assert highest == pytest.approx(-10986.406, abs=0.01)
+    assert f"{highest:.3f}" in fit.notes[0] and "1.9e+09" in fit.notes[0]
 
 
 @pytest.mark.slow

@@ -17,10 +17,10 @@ from small_study import CURVES, TRUTH, config
 
 import jaxcount as jc
 from jaxcount.cli import main
-from jaxcount.cli.study import describe_study
 from jaxcount.estimation import programs
 from jaxcount.study import open_study, runner
 from jaxcount.study.conditions import list_conditions
+from jaxcount.study.description import describe_study
 from jaxcount.study.folder import OUTPUTS, Folder
 
 TESTS = Path(__file__).parent

@@ -13,6 +13,7 @@ from jaxcount.data.names import fold
 from jaxcount.estimation.maximise import Plan
 from jaxcount.inference.record import Record
 from jaxcount.inference.saving.documents import Json
+from jaxcount.model.trials import trials_argument
 
 SEARCH = ("nodes", "starts", "finalists", "initial_iterations")
 
@@ -60,10 +61,17 @@ def request_of(record: Record, arguments: Json) -> Request:
         zero_inflated=formulas("inflation"),
         correlated=model.correlated,
         subject=model.subject,
+        trials=trials_argument(model.parts["trials"].distinct[0].formula)
+        if "trials" in model.parts
+        else None,
+        floor=model.repeated.floor if np.isfinite(model.repeated.floor) else None,
+        ceiling=model.repeated.ceiling if np.isfinite(model.repeated.ceiling) else None,
+        dispersion=formulas("dispersion"),
         classes=model.classes,
         never_users=model.never_users,
         common=model.common,
         fixed=fixed or None,
+        constraints=model.constraints,
         membership=formulas("membership"),
         distal=formulas("distal"),
         distal_family=model.distal_family.name if model.distal_family else None,

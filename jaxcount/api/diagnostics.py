@@ -1,8 +1,8 @@
 """A fit's checks against its data."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, lru_cache, partial
 
 import numpy as np
 import pandas as pd
@@ -33,7 +33,7 @@ class Diagnostics(FitCore):
             return {}
         model, data = self.estimates.model, self._observations(time)
         tables = {"Observed and expected frequencies": self.expected_frequencies()}
-        if model.family.link == "log":
+        if model.family.support.is_count:
             tables["Tests of zeros and dispersion"] = self.count_tests()
         if model.effects:
             tables["Normality of the random effects"] = self.effect_normality()
@@ -51,7 +51,7 @@ class Diagnostics(FitCore):
         """
         check_level(level)
         replicates = self._replicates(check_choice("effects", effects, _EFFECTS), draws, seed)
-        return checks.frequency_table(replicates, self.estimates.model.family.link, level)
+        return checks.frequency_table(replicates, self.estimates.model.family.support, level)
 
     def residuals(self, effects: str = "average", *, draws: int | None = None, seed: int = 0) -> pd.DataFrame:
         """Randomised quantile residuals, `uniform` and `normal`, on the data's index; NaN on dropped rows.
@@ -72,7 +72,7 @@ class Diagnostics(FitCore):
         estimated, and are NaN for what the model matches by construction, such as a hurdle model's zeros.
         A mixture is tested given one draw of each person's class from their posterior.
         """
-        if self.estimates.model.family.link != "log":
+        if not self.estimates.model.family.support.is_count:
             raise InputError(
                 f"These tests are for counts, and the family is {self.family!r}. Use residuals()."
             )
@@ -115,19 +115,17 @@ class Diagnostics(FitCore):
         )
 
     @cached_property
-    def _latest_replicates(self) -> dict[str, tuple[tuple[int, int], Replicates]]:
-        return {}
+    def _simulate(self) -> Callable[[str, int, int], Replicates]:
+        """Tables and figures share their simulations."""
+        return lru_cache(maxsize=4)(partial(replicate, self._evidence))
 
     def _replicates(self, effects: str, draws: int | None, seed: int) -> Replicates:
-        """Tables and figures share one simulation."""
-        rows, latest = len(self._evidence.sample.y), self._latest_replicates
-        key = (
-            default_draws(rows) if draws is None else check_whole("draws", draws, 20, 100_000),
-            check_seed(seed),
+        count = (
+            default_draws(len(self._evidence.sample.y))
+            if draws is None
+            else check_whole("draws", draws, 20, 100_000)
         )
-        if effects not in latest or latest[effects][0] != key:
-            latest[effects] = key, replicate(self._evidence, effects, *key)
-        return latest[effects][1]
+        return self._simulate(effects, count, check_seed(seed))
 
     @cached_property
     def _predictor_columns(self) -> list[str]:
@@ -172,5 +170,12 @@ class Diagnostics(FitCore):
             frame = pd.concat([frame, more], axis=1)
         times, weights = None if time is None else frame[time], (sample.weights, evidence.variance_weights)
         return observe(
-            self._outcome, sample.y, sample.person, times, frame[groups], weights, model.family.link
+            self._outcome,
+            sample.y,
+            sample.person,
+            times,
+            frame[groups],
+            weights,
+            model.family,
+            sample.observed(model.repeated).trials,
         )

@@ -5,17 +5,21 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from jaxcount.api.family_options import check_limits
 from jaxcount.data.checks import person_table
 from jaxcount.data.rows import Rows
 from jaxcount.errors import InputError
 from jaxcount.likelihood.families import FAMILIES
 from jaxcount.model.formula import Formula
 from jaxcount.model.outcomes import checked_outcome
+from jaxcount.model.spec import Outcome, list_outcomes
 from jaxcount.options import check_choice
 
 
-def distal_outcome(formula: Formula, family: str | None, rows: Rows) -> tuple[np.ndarray, str]:
-    """One value for each person, NaN where it is missing; and the name of its family."""
+def distal_outcome(
+    formula: Formula, family: str | None, rows: Rows, floor: float | None = None, ceiling: float | None = None
+) -> tuple[np.ndarray, Outcome]:
+    """One value for each person, NaN where it is missing."""
     columns = [name for name in formula.columns if name not in formula.predictor_columns]
     persons = person_table(rows, columns)
     known = persons.notna().all(axis=1).to_numpy()
@@ -27,14 +31,16 @@ def distal_outcome(formula: Formula, family: str | None, rows: Rows) -> tuple[np
             f"The distal outcome `{formula.outcome}` has {levels} different values. Name its family: "
             'distal_family="gaussian" for a continuous one, or "poisson" or "nbinom2" for a count.'
         )
-    family = check_choice("distal_family", family or "bernoulli", FAMILIES)
+    chosen = FAMILIES[check_choice("distal_family", family or "bernoulli", FAMILIES)]
+    check_limits(chosen, floor, ceiling)
+    (outcome,) = list_outcomes((), chosen, None, floor, ceiling)
     values = np.full(len(persons), np.nan)
-    if family == "bernoulli" and (both := two_values(formula, rows)):
+    if chosen.support.is_binary and (both := two_values(formula, rows)):
         values[known] = persons.loc[known, columns[0]] == both[1]
     else:
         own = replace(rows, frame=persons[known], person=np.flatnonzero(known))
-        values[known] = checked_outcome(formula, FAMILIES[family], own)
-    return values, family
+        values[known] = checked_outcome(formula, outcome, own)
+    return values, outcome
 
 
 def two_values(formula: Formula, rows: Rows) -> tuple[str | float, ...]:

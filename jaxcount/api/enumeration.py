@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from jaxcount.api.enumeration_result import Enumeration
 from jaxcount.api.fitting import Options, fit_prepared, make_estimator, split_arguments
 from jaxcount.api.model_folder import FolderError, ModelFolder, NoFolder, Row
 from jaxcount.api.prepare import Prepared, prepare_rows, shared_rows
-from jaxcount.api.reporting import EnumerationReporting
 from jaxcount.api.request import Formulas
 from jaxcount.api.result import Fit
 from jaxcount.api.series import (
@@ -22,7 +22,7 @@ from jaxcount.api.series import (
     rival_requests,
     shared_rooms,
 )
-from jaxcount.enumeration.table import best_rows, table_notes, table_row
+from jaxcount.enumeration.table import table_notes, table_row
 from jaxcount.enumeration.vlmr import vlmr_p_value
 from jaxcount.errors import InputError
 from jaxcount.estimation.batch import MAX_DRAWS
@@ -30,22 +30,6 @@ from jaxcount.estimation.maximise import Report
 from jaxcount.inference.bootstrap import bootstrap_test
 from jaxcount.options import check_flag, check_whole
 from jaxcount.report.progress import progress_bar
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Enumeration(EnumerationReporting):
-    """Models compared on the same rows."""
-
-    table: pd.DataFrame
-    """One row for each model: the requested ones, then any rivals."""
-    fits: tuple[Fit, ...]
-    """In the order of the table's rows."""
-    notes: tuple[str, ...]
-
-    @property
-    def best(self) -> Fit:
-        """The requested fit with the least BIC, among those with the first row's outcomes."""
-        return self.fits[best_rows(self.table)[0]]
 
 
 def enumerate_classes(

@@ -24,6 +24,8 @@ _MEANS = {
     "mean": "Mean {}",
     "nonzero": "Chance that {} is above zero",
     "positive_mean": "Mean {} if above zero",
+    "share": "{} as a share of the trials",
+    "latent": "Mean {} before censoring",
 }
 _GRID_POINTS = 30
 
@@ -61,7 +63,7 @@ class Figures(Diagnostics, Predictions):
         """The observed share of counts above zero and their mean, with intervals, by wave and group."""
         from jaxcount.report.figures.trajectories import plot_two_parts
 
-        if self.estimates.model.family.link == "identity":
+        if not self.estimates.model.family.support.is_whole:
             raise InputError("A Gaussian outcome has no zero part. Use `describe` on the counts themselves.")
         return plot_two_parts(self._observations(time, by), check_level(level))
 
@@ -175,7 +177,7 @@ class Figures(Diagnostics, Predictions):
         return plot_starts(self.starts, self.optima)
 
     def _data_plots(self, time: str | None, by: By) -> dict[str, Callable[[], "Figure"]]:
-        model, link = self.estimates.model, self.estimates.model.family.link
+        model, support = self.estimates.model, self.estimates.model.family.support
         data = self._observations(time, by)
         along = self._time_or_none(time)
         time, plots = data.time_name, dict[str, Callable[[], "Figure"]]()
@@ -192,11 +194,11 @@ class Figures(Diagnostics, Predictions):
         if along in self._predictor_columns:
             modelled = [name for name in grouping_columns(by, None) if name in self._predictor_columns]
             plots["Marginal means"] = partial(self.plot_marginal_means, along, modelled)
-        if time is not None and link == "log":
+        if time is not None and support.is_count:
             plots["Share above zero, and mean of the positive counts"] = partial(
                 self.plot_two_parts, time, by
             )
-        if link != "logit":
+        if not support.is_binary:
             plots["Observed and expected frequencies"] = self.plot_frequencies
             plots["Rootogram"] = self.plot_rootogram
         plots["Quantile residuals"] = partial(self.plot_residuals, time)

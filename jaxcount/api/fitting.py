@@ -37,12 +37,17 @@ def fit(
     zero_inflated: Formulas | None = None,
     correlated: bool = False,
     subject: str | None = None,
+    trials: int | str | None = None,
+    floor: float | None = None,
+    ceiling: float | None = None,
+    dispersion: Formulas | None = None,
     time: str | None = None,
     repeats: bool = False,
     classes: int | None = None,
     never_users: bool = False,
     common: str | Sequence[str] = (),
     fixed: Fixed | None = None,
+    constraints: str | Sequence[str] = (),
     membership: str | None = None,
     reference_class: int | None = None,
     distal: str | None = None,
@@ -73,11 +78,18 @@ def fit(
     data
         A pandas or polars frame in long form, or a file's path.
     family
-        "poisson", "nbinom2", "nbinom1", "poisson_lognormal", "bernoulli" or "gaussian".
+        For counts, "poisson", "nbinom2", "nbinom1", "poisson_lognormal" or "compois"; for counts out of a
+        number, "binomial" or "betabinomial"; or "bernoulli" or "gaussian".
+    trials
+        What a binomial count is out of: a column, or a number. ``cbind(y, n - y) ~`` says the same.
+    floor, ceiling
+        An outcome at or beyond the limit means "this or beyond". Both for "gaussian"; `ceiling` for counts.
+    dispersion
+        A one-sided formula for the logarithm of the family's dispersion. It may have a random term.
     hurdle, zero_inflated
         A one-sided formula for the logit of a non-zero count, or of a structural zero.
     correlated
-        Whether the random effects of the two parts correlate.
+        Whether the random effects of different parts correlate.
     subject
         The person column; needed only if there is no random term.
     time
@@ -92,6 +104,8 @@ def fit(
         Parts, such as "random", or terms, such as "count:male", that are equal in all classes.
     fixed
         Values to hold: ``{"count:day": 0}`` in all classes, or ``{"count:day": {1: 0}}`` in class 1.
+    constraints
+        Linear equalities among coefficients, such as ``"count:time@1 = count:time@2"``.
     membership, reference_class
         A one-sided formula for the class, on person covariates. The default reference is the largest class.
     distal, distal_family

@@ -7,18 +7,19 @@ from typing import Any
 
 import pandas as pd
 
-from jaxcount.api.request import Request
+from jaxcount.api.request import BY_CLASS, Request
 from jaxcount.data.names import fold
 from jaxcount.data.rows import Rows, select_rows
 from jaxcount.data.tables import load_table
 from jaxcount.errors import InputError
+from jaxcount.likelihood.families import FAMILIES
 from jaxcount.model.conventions import convention_notes, event_notes
 from jaxcount.model.dropped import dropped_row_notes, require_no_needless_drops
 from jaxcount.model.formula import Formula, without_group
 from jaxcount.model.spec import Model
 from jaxcount.model.syntax import as_columns, quoted
+from jaxcount.model.trials import trials_argument
 
-_ARGUMENTS = {"count": "formula", "nonzero": "hurdle", "inflation": "zero_inflated"}
 # As a grouping factor, this needs no column.
 _ROW = "row"
 
@@ -49,7 +50,11 @@ def _groups(request: Request) -> list[str]:
 def _rewritten(request: Request, rewrite: Callable[[Formula], str]) -> Request:
     changes: dict[str, Any] = {}
     for part, by_class in request.formulas.items():
-        argument = _ARGUMENTS.get(part, part)
+        if part == "trials":
+            # The formula's text has lost any cbind().
+            changes |= {"trials": trials_argument(by_class[-1])} if request.trials is None else {}
+            continue
+        argument = BY_CLASS.get(part, part)
         given, texts = getattr(request, argument), [rewrite(formula) for formula in by_class if formula]
         new = texts[0] if isinstance(given, str) and len(set(texts)) == 1 else texts
         if new != (given if isinstance(given, str) else list(given)):
@@ -82,14 +87,15 @@ def _with_row_family(request: Request, groups: list[str], table: pd.DataFrame) -
                 f"`{row}` singles out each row, so it can have only an intercept, and in every class. Write "
                 f"{term} once in each class's formula."
             )
-    if request.family not in ("poisson", "poisson_lognormal"):
+    family = FAMILIES[request.family]
+    if not family.with_row_effect:
         raise InputError(
             f"{term} is an effect for each row, which only a Poisson count can have: in family "
             f"{request.family!r} it could hardly be told from the rows' own variation. Remove it"
-            + (', or set family="poisson".' if request.family.startswith("nbinom") else ".")
+            + (', or set family="poisson".' if family.is_exponential else ".")
         )
     request = _rewritten(request, lambda one: without_group(one, row) if row in one.groups else one.text)
-    return replace(request, family="poisson_lognormal")
+    return replace(request, family=family.with_row_effect)
 
 
 def _two_groupings(coarse: str, fine: str, table: pd.DataFrame) -> InputError:
@@ -111,7 +117,7 @@ def _two_groupings(coarse: str, fine: str, table: pd.DataFrame) -> InputError:
 def with_formula_notes(asked: Request, model: Model, rows: Rows) -> Rows:
     """`asked` is the request before it was settled."""
     notes = []
-    if model.family.name != asked.family:
+    if model.family != FAMILIES[asked.family]:
         notes.append(
             f'The random term for each row is fitted as family="{model.family.name}"; its SD is `sd(row)`.'
         )

@@ -62,7 +62,7 @@ def load(path: str | os.PathLike[str], data: Any = None, *, device: str | None =
 
 
 def _quadrature(model: Model, table: pd.DataFrame) -> tuple[Nodes, NodeCheck | None]:
-    integrals = [*(" and ".join(block) for block in model.blocks), "row"]
+    integrals = [*(group.name for group in model.groups), "row"]
     rules = table.set_index("integral").reindex(integrals)
     nodes, against = (tuple(map(int, rules[name].fillna(1))) for name in ("nodes", "checked_against"))
     checked = table["checked_against"].notna().any()
@@ -74,7 +74,8 @@ def _recode(prepared: Prepared, model: Model) -> Prepared:
     frame = prepared.rows.frame
     persons = frame.iloc[prepared.rows.first_rows]
     designs = {
-        name: part.design(frame if name in model.row_parts else persons) for name, part in model.parts.items()
+        name: part.design(frame if name in model.repeated.parts else persons)
+        for name, part in model.parts.items()
     }
     sample = replace(prepared.sample, designs=designs)
     if model.distal_on_effects:

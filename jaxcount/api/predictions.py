@@ -43,7 +43,8 @@ class Predictions(FitCore):
             A frame or a path, with the predictors. By default, the data of the fit.
         kind
             "mean"; "nonzero", the chance of a count above zero; "positive_mean", the mean of such counts;
-            or "distal", the mean or probability of the distal outcome.
+            "share", the mean as a share of the trials; "latent", the mean without censoring; or "distal",
+            the mean or probability of the distal outcome.
         effects
             "average" averages over the random effects and gives the population's value. "zero" sets the
             person effects to zero. "subject" averages over a fitted person's posterior of classes and

@@ -9,9 +9,9 @@ import pandas as pd
 
 from jaxcount.api.distal import distal_outcome, two_values
 from jaxcount.api.idioms import settled, with_formula_notes
-from jaxcount.api.request import Request
+from jaxcount.api.request import Request, as_texts
 from jaxcount.api.roles import roles_of
-from jaxcount.data.checks import person_values, person_weights
+from jaxcount.data.checks import check_trials, person_values, person_weights
 from jaxcount.data.rows import Rows, select_rows
 from jaxcount.data.screening import screen
 from jaxcount.errors import InputError
@@ -21,7 +21,7 @@ from jaxcount.model.formula import Formula
 from jaxcount.model.grouping import MAX_RANDOM_EFFECTS
 from jaxcount.model.latent import latent_design
 from jaxcount.model.outcomes import checked_outcome
-from jaxcount.model.spec import Model, Part, Sample
+from jaxcount.model.spec import Model, Outcome, Part, Sample, list_outcomes
 from jaxcount.options import check_choice, check_flag
 
 _MAX_OFFSET = 100
@@ -115,15 +115,21 @@ def _code_rows(request: Request, rows: Rows, outcomes: bool) -> Prepared:
         designs[name] = parts[name].unite([design for _, design in learned.values()])
 
     frequencies, weights = _weights(request, rows)
-    y = checked_outcome(formulas["count"][-1], family, rows) if outcomes else np.zeros(len(rows.person))
+    (repeated,) = list_outcomes(parts, family, None, request.floor, request.ceiling)
+    y, trials = np.zeros(len(rows.person)), designs["trials"].offset if "trials" in designs else None
+    if outcomes:
+        y = checked_outcome(formulas["count"][-1], repeated, rows, trials)
+    elif trials is not None:
+        check_trials(y, trials, rows, "", least=int(repeated.zero_part == "nonzero"))
     sample = Sample(y, rows.person, designs, weights)
     model = Model(
-        family,
+        (repeated,),
         parts,
         request.person_column,
         request.correlated,
-        common=(request.common,) if isinstance(request.common, str) else tuple(request.common),
+        common=as_texts(request.common),
         fixed=request.fixed_values,
+        constraints=as_texts(request.constraints),
     )
     if "distal" in parts:
         model, sample = _add_distal(request, model, sample, rows, outcomes)
@@ -156,22 +162,33 @@ def _add_distal(
 ) -> tuple[Model, Sample]:
     formula = model.parts["distal"].distinct[0].formula
     values, family = np.zeros(sample.size), request.distal_family
+    if family is not None and FAMILIES[check_choice("distal_family", family, FAMILIES)].needs_trials:
+        raise InputError(
+            f"A `distal` outcome cannot be of family {family!r}. Fit without it, and then use "
+            "fit.stepwise_distal(formula, family=..., trials=...)."
+        )
     if outcomes:
-        values, family = distal_outcome(formula, family, rows)
+        values, outcome = distal_outcome(formula, family, rows)
+        family = outcome.family.name
     on_effects = model.classes == 1 and bool(model.effects_of("count"))
     latent = latent_design(sample, rows.frame, model.parts["count"].fixed_names) if on_effects else None
-    chosen = FAMILIES[check_choice("distal_family", family or "bernoulli", FAMILIES)]
-    levels = two_values(formula, rows) if outcomes and chosen.link == "logit" else ()
-    model = replace(model, distal_family=chosen, distal_levels=levels, distal_on_effects=on_effects)
+    chosen = FAMILIES[family or "bernoulli"]
+    levels = two_values(formula, rows) if outcomes and chosen.support.is_binary else ()
+    model = replace(
+        model,
+        outcomes=(*model.outcomes, Outcome("distal", chosen, is_per_person=True)),
+        distal_levels=levels,
+        distal_on_effects=on_effects,
+    )
     return model, replace(sample, distal=values, latent=latent)
 
 
 def _check_effects(model: Model) -> None:
     if check_flag("correlated", model.correlated):
-        if not all(model.parts[part].random_names for part in model.row_parts) or not model.zero_part:
+        if sum(bool(model.effects_of(part)) for part in model.row_parts) < 2:
             raise InputError(
                 "`correlated=True` correlates the random effects of the count part with those of the zero "
-                "part. Give both parts a random term, or leave it out."
+                "part, or of the dispersion. Give both parts a random term, or leave it out."
             )
         if any(
             any(coding.random_groups) for part in model.row_parts for coding in model.parts[part].distinct
@@ -179,18 +196,24 @@ def _check_effects(model: Model) -> None:
             raise InputError(
                 "`correlated=True` correlates all random effects. Write (a | id), not (a || id)."
             )
-    for block in model.blocks:
-        if (size := len(model.effects_of(*block))) > MAX_RANDOM_EFFECTS:
+    for group in model.groups:
+        if (size := len(group.effects)) > MAX_RANDOM_EFFECTS:
             raise InputError(
-                f"The two parts have {size} random effects in one integral, and the limit is "
+                f"The parts have {size} random effects in one integral, and the limit is "
                 f"{MAX_RANDOM_EFFECTS}. Drop a random slope, or fit a hurdle model with uncorrelated parts."
             )
 
 
 def _check_fittable(model: Model, sample: Sample, formula: Formula) -> None:
-    if np.ptp(sample.y) == 0 and (sample.y[0] == 0 or model.family.link != "log"):
+    outcome = model.repeated
+    if outcome.is_censored and not ((outcome.floor < sample.y) & (sample.y < outcome.ceiling)).any():
+        raise InputError(f"`{formula.outcome}` is censored on every row. Check `floor` and `ceiling`.")
+    if np.ptp(sample.y) == 0 and (sample.y[0] == 0 or not model.family.support.is_count):
         raise InputError(f"`{formula.outcome}` is {sample.y[0]:g} on every row, so there is nothing to fit.")
-    if model.family.link == "log" and (largest := np.abs(sample.designs["count"].offset).max()) > _MAX_OFFSET:
+    if (
+        model.family.is_exponential
+        and (largest := np.abs(sample.designs["count"].offset).max()) > _MAX_OFFSET
+    ):
         raise InputError(
             f"The offset reaches {largest:g}, and it is added to the log of the mean. "
             "Take the exposure's logarithm: offset(log(exposure))."

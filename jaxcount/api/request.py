@@ -6,13 +6,18 @@ from functools import cached_property
 from itertools import zip_longest
 from typing import Any, TypeGuard
 
+from jaxcount.api.family_options import check_dispersion, check_limits, checked_trials
 from jaxcount.data.declared import Codes
 from jaxcount.errors import InputError
-from jaxcount.likelihood.families import FAMILIES, CountFamily
+from jaxcount.likelihood.families import FAMILIES
+from jaxcount.likelihood.families.base import CountFamily
 from jaxcount.model.formula import Formula, parse_formula
+from jaxcount.model.trials import Trials, split_cbind
 from jaxcount.options import check_choice, check_flag, check_whole
 
 MAX_CLASSES = 30
+# For each part whose formula may differ by class, its argument.
+BY_CLASS = {"count": "formula", "nonzero": "hurdle", "inflation": "zero_inflated", "dispersion": "dispersion"}
 
 Formulas = str | Sequence[str]
 Fixed = Mapping[str, float | Mapping[int, float]]
@@ -28,10 +33,15 @@ class Request:
     zero_inflated: Formulas | None = None
     correlated: bool = False
     subject: str | None = None
+    trials: Trials | None = None
+    floor: float | None = None
+    ceiling: float | None = None
+    dispersion: Formulas | None = None
     classes: int | None = None
     never_users: bool = False
     common: str | Sequence[str] = ()
     fixed: Fixed | None = None
+    constraints: str | Sequence[str] = ()
     membership: str | None = None
     distal: str | None = None
     distal_family: str | None = None
@@ -52,6 +62,11 @@ class Request:
         ):
             raise InputError(
                 f'`common` is {self.common!r}; it must list names, as in ["random", "count:male"].'
+            )
+
+        if not all(isinstance(text, str) for text in as_texts(self.constraints)):
+            raise InputError(
+                f'`constraints` is {self.constraints!r}; write texts such as "count:time@1 = count:time@2".'
             )
 
     @cached_property
@@ -106,7 +121,7 @@ class Request:
 def _parse(request: Request) -> dict[str, list[Any]]:
     family = FAMILIES[check_choice("family", request.family, FAMILIES)]
     never = int(check_flag("never_users", request.never_users))
-    listed = [len(f) + never for f in (request.formula, request.hurdle, request.zero_inflated) if _is_list(f)]
+    listed = [len(f) + never for name in BY_CLASS.values() if _is_list(f := getattr(request, name))]
     asked = request.classes if request.classes is not None else (listed or [1 + never])[0]
     classes = check_whole("classes", asked, 1 + never, MAX_CLASSES)
     if request.hurdle is not None and request.zero_inflated is not None:
@@ -122,14 +137,21 @@ def _parse(request: Request) -> dict[str, list[Any]]:
         pairs = zip_longest(texts, dots[never:])
         return [None] * never + [parse_formula(one, argument, outcome, dot) for one, dot in pairs]
 
-    formulas = {"count": by_class(request.formula, "formula", True)}
+    is_listed = _is_list(request.formula)
+    split = [split_cbind(text) for text in (request.formula if is_listed else [request.formula])]
+    formulas = {"count": by_class([text for text, _ in split] if is_listed else split[0][0], "formula", True)}
     if len({formula.outcome for formula in formulas["count"] if formula}) > 1:
         raise InputError("The classes' formulas have different outcomes. Write the same left side in each.")
-    for part, argument in (("nonzero", "hurdle"), ("inflation", "zero_inflated")):
-        if (text := getattr(request, argument)) is not None:
+    for part, argument in BY_CLASS.items():
+        if part != "count" and (text := getattr(request, argument)) is not None:
             formulas[part] = by_class(text, argument, False, formulas["count"])
-    if not isinstance(family, CountFamily) and (len(formulas) > 1 or (never and family.link == "identity")):
+    has_zero_part = request.hurdle is not None or request.zero_inflated is not None
+    if (has_zero_part and not isinstance(family, CountFamily)) or (never and not family.support.is_whole):
         raise InputError(f"A zero part or a class of never users needs a count family, not {family.name!r}.")
+    check_dispersion(family, formulas.get("dispersion"))
+    check_limits(family, request.floor, request.ceiling)
+    if trials := checked_trials(family, request.trials, [own for _, own in split]):
+        formulas["trials"] = [None] * never + [trials] * (classes - never)
     for part in ("distal", "membership"):
         if (text := getattr(request, part)) is not None:
             formula = parse_formula(text, part, part == "distal")
@@ -141,6 +163,10 @@ def _parse(request: Request) -> dict[str, list[Any]]:
     if request.distal_family is not None and "distal" not in formulas:
         raise InputError("`distal_family` is given without a `distal` formula. Add one, or remove it.")
     return formulas
+
+
+def as_texts(texts: Any) -> tuple[str, ...]:
+    return tuple(texts) if _is_list(texts) else (texts,)
 
 
 def _is_list(formulas: Any) -> TypeGuard[Sequence[str]]:

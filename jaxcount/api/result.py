@@ -79,7 +79,7 @@ def _quadrature_table(solution: Solution) -> pd.DataFrame:
     model, check = solution.objective.layout.model, solution.check
     sizes = np.array(dimensions(model))
     columns = {
-        "integral": [*(" and ".join(block) for block in model.blocks), "row"],
+        "integral": [*(group.name for group in model.groups), "row"],
         "dimension": sizes,
         "nodes": solution.summit.point.nodes,
         "checked_against": check.against if check else [np.nan] * len(sizes),

@@ -39,4 +39,4 @@ def outcome_columns(formula: Formula) -> list[str]:
 
 
 def is_counted(family: str | None) -> bool:
-    return isinstance(family, str) and family in FAMILIES and FAMILIES[family].link != "identity"
+    return isinstance(family, str) and family in FAMILIES and FAMILIES[family].support.is_whole

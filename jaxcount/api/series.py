@@ -6,7 +6,7 @@ from dataclasses import fields, replace
 from typing import Any
 
 from jaxcount.api.prepare import Prepared
-from jaxcount.api.request import MAX_CLASSES, Request
+from jaxcount.api.request import BY_CLASS, MAX_CLASSES, Request
 from jaxcount.enumeration.rivals import rival_models
 from jaxcount.errors import InputError
 from jaxcount.estimation.maximise import FIRST_STARTS, Plan
@@ -85,12 +85,15 @@ def rival_requests(first: Prepared, requested: list[Request]) -> dict[str, Reque
     subject, formula = first.model.subject, first.model.parts["count"].distinct[0].formula
     if subject is None:
         return {}
-    zero_parts = {name: _listed(getattr(first.request, name))[:1] for name in ("hurdle", "zero_inflated")}
+    others = {
+        name: _listed(getattr(first.request, name))[:1] for name in BY_CLASS.values() if name != "formula"
+    }
     plain = replace(
         _with_classes(first.request, 1),
         common=(),
         fixed=None,
-        **{name: own[0] for name, own in zero_parts.items() if own},
+        constraints=(),
+        **{name: own[0] for name, own in others.items() if own},
     )
     numeric = first.rows.frame[list(columns_of(*(variable.expression for variable in formula.variables)))]
     numeric = numeric.select_dtypes(float)

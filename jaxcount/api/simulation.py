@@ -30,6 +30,10 @@ def simulate(
     zero_inflated: Formulas | None = None,
     correlated: bool = False,
     subject: str | None = None,
+    trials: int | str | None = None,
+    floor: float | None = None,
+    ceiling: float | None = None,
+    dispersion: Formulas | None = None,
     shares: Sequence[float] | None = None,
     never_users: bool = False,
     membership: str | None = None,
@@ -62,6 +66,10 @@ def simulate(
         zero_inflated,
         correlated,
         subject,
+        trials=trials,
+        floor=floor,
+        ceiling=ceiling,
+        dispersion=dispersion,
         classes=classes_given(params),
         never_users=never_users,
         membership=membership,
@@ -113,9 +121,15 @@ def simulated_frame(prepared: Prepared, values: Values, seed: int) -> pd.DataFra
     for part, drawn in outcomes.items():
         formula = model.parts[part].distinct[0].formula
         name = str(formula.outcome_column or formula.outcome)
-        put(name, drawn, model.family_of(part).link != "identity")
+        put(name, drawn, model.outcome_of(part).family.support.is_whole)
         columns[name] = drawn
         forget(frame, name)
+    known = model.parts["trials"].distinct[0].formula.columns if "trials" in model.parts else ()
+    if (successes := next(iter(columns))) in known:
+        # The trials are the sum of cbind(successes, failures), and must stay as they are.
+        (failures,) = (name for name in known if name != successes)
+        columns[failures] = sample.observed(model.repeated).trials - sample.y
+        put(failures, columns[failures], whole=True)
     if model.classes > 1:
         put("true_class", klass[rows.person] + 1, whole=True)
     roles = replace(roles_of([prepared.request]), outcomes=list(columns)[:1])

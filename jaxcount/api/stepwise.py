@@ -6,21 +6,23 @@ from typing import Literal
 
 import numpy as np
 
+from jaxcount.api.family_options import checked_trials
 from jaxcount.api.fitted import FitCore
 from jaxcount.api.prepare import Prepared, distal_outcome
 from jaxcount.api.roles import formula_roles, is_counted, outcome_columns
-from jaxcount.data.checks import person_values
+from jaxcount.data.checks import check_trials, person_table, person_values
 from jaxcount.data.rows import Rows, select_rows
 from jaxcount.data.screening import screen_columns
 from jaxcount.errors import InputError
 from jaxcount.inference.stepwise.methods import METHODS, FirstStep
-from jaxcount.inference.stepwise.regression import DENSITIES
 from jaxcount.inference.stepwise.result import StepwiseResult
 from jaxcount.inference.stepwise.structural import Analysis, regress_membership, regress_outcome
+from jaxcount.likelihood.families import FAMILIES
 from jaxcount.model.design import learn_design
 from jaxcount.model.formula import Formula, parse_formula
 from jaxcount.model.spec import Model
 from jaxcount.model.syntax import as_columns
+from jaxcount.model.trials import split_cbind
 from jaxcount.options import check_choice, check_seed, check_whole
 
 _MAX_DRAWS = 10_000
@@ -64,6 +66,9 @@ class Stepwise(FitCore):
         *,
         method: Method = "two_step",
         family: str | None = None,
+        trials: int | str | None = None,
+        floor: float | None = None,
+        ceiling: float | None = None,
         common: str | Sequence[str] = (),
         draws: int = 20,
         seed: int = 0,
@@ -76,27 +81,34 @@ class Stepwise(FitCore):
             Such as ``"quit ~ 1"`` or ``"quit ~ age"``, on columns of the fitted data.
         method
             "two_step", "three_step" (maximum likelihood), "bch" or "pseudo_class".
-        family
-            "bernoulli", "poisson", "nbinom2" or "gaussian". A two-valued outcome is Bernoulli by default.
+        family, trials, floor, ceiling
+            As in `fit`. A two-valued outcome is Bernoulli by default.
         common
             Terms, such as "age" or "sd(residual)", that are equal in all classes. The others differ.
         draws, seed
             Of the pseudo-class draws.
         """
-        if family is not None:
-            check_choice("family", family, DENSITIES)
-        parsed, rows = self._person_rows(formula, has_outcome=True, family=family)
+        formula, from_cbind = split_cbind(formula)
+        counted = checked_trials(
+            FAMILIES[check_choice("family", family or "bernoulli", FAMILIES)], trials, [from_cbind]
+        )
+        parsed, rows = self._person_rows(formula, True, family, counted.columns if counted else ())
         try:
-            y, family = distal_outcome(parsed, family, rows)
+            y, outcome = distal_outcome(parsed, family, rows, floor, ceiling)
         except InputError as error:
             raise InputError(str(error).replace("distal_family=", "family=")) from None
-        analysis = self._analysis(parsed, rows, ~np.isnan(y), method, draws, seed)
+        totals = np.ones(len(y))
+        if counted:
+            outcome, totals = replace(outcome, trials_part="trials"), _person_trials(counted, parsed, y, rows)
+        analysis = self._analysis(parsed, rows, ~np.isnan(y + totals), method, draws, seed)
         if np.ptp(y[analysis.used]) == 0:
             raise InputError(f"`{parsed.outcome}` does not vary among the persons who have every covariate.")
         shared = [str(term) for term in (common if isinstance(common, list | tuple) else [common])]
-        return regress_outcome(analysis, y[analysis.used], family, shared)
+        return regress_outcome(analysis, outcome, y[analysis.used], totals[analysis.used], shared)
 
-    def _person_rows(self, text: str, has_outcome: bool, family: str | None = None) -> tuple[Formula, Rows]:
+    def _person_rows(
+        self, text: str, has_outcome: bool, family: str | None = None, numbers: Sequence[str] = ()
+    ) -> tuple[Formula, Rows]:
         if self.classes == 1:
             raise InputError("A stepwise analysis compares classes, and this fit has one. Fit 2 or more.")
         formula = parse_formula(text, "formula", has_outcome)
@@ -108,7 +120,7 @@ class Stepwise(FitCore):
         if not formula.fixed:
             raise InputError("`formula` has no term. An intercept alone is written 1.")
         _refuse_reuse(formula, self.estimates.model)
-        rows = _rows_of_fitted_persons(formula, self._with_data().prepared)
+        rows = _rows_of_fitted_persons(formula, self._with_data().prepared, numbers)
         counts = outcome_columns(formula) if is_counted(family) else []
         notes = screen_columns(rows, formula_roles([formula], [], counts))
         return formula, replace(rows, notes=(*rows.notes, *notes))
@@ -133,6 +145,16 @@ class Stepwise(FitCore):
         return Analysis(first, coding, design, used, method, draws, check_seed(seed), rows.notes)
 
 
+def _person_trials(trials: Formula, formula: Formula, y: np.ndarray, rows: Rows) -> np.ndarray:
+    """NaN where they or the outcome are missing."""
+    persons, totals = person_table(rows, trials.columns), np.full(len(y), np.nan)
+    known = ~np.isnan(y) & persons.notna().all(axis=1).to_numpy()
+    totals[known] = learn_design(trials, persons[known])[1].offset
+    own = replace(rows, frame=persons[known], person=np.flatnonzero(known))
+    check_trials(y[known], totals[known], own, str(formula.outcome))
+    return totals
+
+
 def _refuse_reuse(formula: Formula, model: Model) -> None:
     """An outcome of either step may not appear in the other: it would be counted twice."""
     for part in model.parts.values():
@@ -146,16 +168,16 @@ def _refuse_reuse(formula: Formula, model: Model) -> None:
                     )
 
 
-def _rows_of_fitted_persons(formula: Formula, prepared: Prepared) -> Rows:
+def _rows_of_fitted_persons(formula: Formula, prepared: Prepared, numbers: Sequence[str]) -> Rows:
     """Rows that the fit dropped count too: an outcome is often recorded where the count is not."""
     rows = select_rows(
         prepared.rows.source,
         [],
-        numeric=[name for name in formula.numeric_columns if name in formula.predictor_columns],
+        numeric=[*(name for name in formula.numeric_columns if name in formula.predictor_columns), *numbers],
         subject=prepared.model.subject,
         missing=prepared.request.missing,
         real=prepared.request.real,
-        optional=formula.columns,
+        optional=list(dict.fromkeys([*formula.columns, *numbers])),
     )
     person = prepared.rows.subjects.get_indexer(rows.subjects)[rows.person]
     kept = person >= 0

@@ -16,7 +16,7 @@ from typing import Annotated, Any
 import typer
 
 import jaxcount
-from jaxcount.cli.settings import EnumerateSettings, FitSettings, ReadSettings
+from jaxcount.config.settings import EnumerateSettings, FitSettings, ReadSettings
 from jaxcount.data.drafts import remove_drafts
 from jaxcount.errors import InputError
 

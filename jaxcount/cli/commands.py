@@ -6,7 +6,7 @@ import jaxcount
 from jaxcount.cli.config import fit_settings, simulate_settings
 from jaxcount.cli.inputs import fit_data, simulated_data
 from jaxcount.cli.results import check_outputs
-from jaxcount.cli.settings import EnumerateSettings
+from jaxcount.config.settings import EnumerateSettings
 from jaxcount.data.output import table_format, write_table, write_text
 
 

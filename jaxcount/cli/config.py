@@ -1,34 +1,22 @@
-"""Reading a TOML config, and checking it together with the options that override it."""
+"""A command's settings, from its config and the options that override it."""
 
-import difflib
 import re
-import tomllib
 from collections.abc import Mapping
-from dataclasses import fields
 from pathlib import Path
 from typing import Any, TypeVar
 
-from pydantic import TypeAdapter, ValidationError
-
-from jaxcount.cli.settings import (
-    ClassSettings,
-    DesignSettings,
+from jaxcount.config.classes import check_shares, class_range
+from jaxcount.config.reading import read_config
+from jaxcount.config.settings import (
     EnumerateSettings,
     FitSettings,
-    ReadSettings,
-    Settings,
     SimulateSettings,
-    Variant,
 )
+from jaxcount.config.validation import validate
 from jaxcount.data.declared import EVERY_COLUMN, simplest
 from jaxcount.errors import InputError
 
-Kind = TypeVar("Kind", bound=Settings)
 Fitting = TypeVar("Fitting", bound=FitSettings)
-
-_TABLES = {"design": DesignSettings, "classes": ClassSettings, "read": ReadSettings, "variants": Variant}
-_PATHS = ("data", "simulate", "start_values", "params", "predict", "posterior")
-_READING = {key.name for key in fields(ReadSettings) if key.metadata}
 
 
 def fit_settings(kind: type[Fitting], source: Path, options: Mapping[str, Any]) -> Fitting:
@@ -76,32 +64,12 @@ def simulate_settings(config: Path, seed: int | None = None) -> SimulateSettings
     return settings
 
 
-def check_shares(classes: list[ClassSettings], membership: str | None, source: Path | str) -> None:
-    if len(classes) > 1 and not membership and any(table.share is None for table in classes):
-        raise InputError(f"In {source}, every table of `classes` needs a `share`.")
-
-
-def read_config(path: Path) -> dict[str, Any]:
-    try:
-        keys = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text, as TOML must be. Save it as UTF-8.") from None
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{path} is not valid TOML: {error}.") from None
-    variants = keys.get("variants")
-    for table in (keys, *(variants.values() if isinstance(variants, dict) else ())):
-        for key in _PATHS:
-            if isinstance(table, dict) and isinstance(table.get(key), str):
-                table[key] = str(path.parent / Path(table[key]).expanduser())
-    return keys
-
-
 def _from_text(name: str, value: Any) -> Any:
     """An option's value, in the shape that a config would give it."""
-    if name in ("formula", "hurdle", "zero_inflated") and len(value) == 1:
+    if name in ("formula", "hurdle", "zero_inflated", "dispersion") and len(value) == 1:
         return value[0]
+    if name == "trials" and value.isdecimal():
+        return int(value)
     if name == "times":
         return value.replace(",", " ").split()
     if name == "fixed":
@@ -128,68 +96,3 @@ def _fixed_values(entries: list[str]) -> dict[str, Any]:
             raise InputError(f"--fixed is {entry!r}. Write count:day=0, or count:day@1=0 for class 1.")
         fixed.setdefault(match[1], {})[match[2] or 0] = match[3]
     return fixed
-
-
-def class_range(classes: Any) -> Any:
-    if isinstance(classes, list):
-        return classes
-    spans = [re.fullmatch(r" *(\d{1,3})(?: *[-:] *(\d{1,3}))? *", span) for span in str(classes).split(",")]
-    ranges = [range(int(span[1]), int(span[2] or span[1]) + 1) if span else () for span in spans]
-    if not all(ranges):
-        raise InputError(f"`classes` is {classes!r}. Write a range such as 1-5, or a list such as 2,4.")
-    return [number for numbers in ranges for number in numbers]
-
-
-def validate(kind: type[Kind], keys: Mapping[str, Any], given: Mapping[str, Any], source: Path | str) -> Kind:
-    merged = {**keys, **{name: value for name, value in given.items() if name not in _READING}}
-    reading = {name: value for name, value in given.items() if name in _READING}
-    if "time" in given and isinstance(keys.get("read"), dict) and "time" in keys["read"]:
-        reading["time"] = given["time"]
-    if reading and isinstance(keys.get("read", {}), dict):
-        merged["read"] = keys.get("read", {}) | reading
-    try:
-        return TypeAdapter(kind).validate_python(merged)
-    except ValidationError as error:
-        # A misspelt key also shows up as a missing one, and the misspelling is the better message.
-        problem = min(error.errors(), key=lambda problem: problem["type"] == "missing")
-        raise InputError(_explain(problem, kind, keys, given, source)) from None
-
-
-def _explain(
-    problem: Mapping[str, Any],
-    kind: Any,
-    keys: Mapping[str, Any],
-    given: Mapping[str, Any],
-    source: Path | str,
-) -> str:
-    location = problem["loc"]
-    expected = problem["msg"].removeprefix("Input ").split(", unable")[0]
-    if problem["type"] == "dataclass_type":
-        expected = "should be a table"
-    if problem["type"] == "missing":
-        return f"In {source}, `{_dotted(location)}` is missing."
-    if problem["type"] == "unexpected_keyword_argument":
-        known = [key.name for key in fields(_TABLES[location[0]] if len(location) > 1 else kind)]
-        nearest = difflib.get_close_matches(location[-1], known, n=1)
-        hint = f"Did you mean `{nearest[0]}`?" if nearest else f"The keys here are: {', '.join(known)}."
-        if len(location) == 1 and location[0] in _READING:
-            hint = "Put it in a [read] table."
-        return f"In {source}, `{_dotted(location)}` is not a known key. {hint}"
-    option = location[1] if location[0] == "read" and len(location) > 1 else location[0]
-    if option in given:
-        return f"--{option.replace('_', '-')} {expected}, not {problem['input']!r}."
-    return f"In {source}, `{_dotted(_within(keys, location))}` {expected}, not {problem['input']!r}."
-
-
-def _within(node: Any, location: tuple[str | int, ...]) -> tuple[str | int, ...]:
-    """The part of a location that the user wrote. pydantic adds a step for each member of a union."""
-    for depth, step in enumerate(location):
-        if not (step in node if isinstance(node, dict) else isinstance(node, list) and isinstance(step, int)):
-            return location[:depth]
-        node = node[step]
-    return location
-
-
-def _dotted(location: tuple[str | int, ...]) -> str:
-    """Such as classes[2].count, with tables counted from 1 as classes are."""
-    return "".join(f"[{step + 1}]" if isinstance(step, int) else f".{step}" for step in location)[1:]

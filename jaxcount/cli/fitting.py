@@ -12,11 +12,12 @@ import pandas as pd
 
 import jaxcount
 from jaxcount.cli.config import fit_settings, simulate_settings
-from jaxcount.cli.inputs import fit_data, parameter_table, prediction_rows
+from jaxcount.cli.inputs import fit_data, prediction_rows
 from jaxcount.cli.leftovers import earlier_results
 from jaxcount.cli.results import Results, check_outputs, is_input
-from jaxcount.cli.settings import EnumerateSettings, FitArguments, FitSettings
 from jaxcount.cli.unfinished import Unfinished
+from jaxcount.config.classes import parameter_table
+from jaxcount.config.settings import EnumerateSettings, FitArguments, FitSettings
 from jaxcount.data.output import table_format
 from jaxcount.errors import InputError
 
@@ -105,9 +106,9 @@ def _begin(
     new_rows = prediction_rows(settings, data) if settings.predict else None
     _import_estimator()
     if not (settings.intervals or settings.given().get("blrt")):
-        from jaxcount.estimation.programs import single_use
+        from jaxcount.estimation.devices import find_device
 
-        single_use.set()
+        arguments["device"] = replace(find_device(settings.device), is_single_use=True)
     return data, arguments, new_rows
 
 

@@ -1,4 +1,4 @@
-"""From a command's settings to the data and parameter tables that they name."""
+"""From a command's settings to the data that they name."""
 
 from pathlib import Path
 from typing import Any
@@ -7,14 +7,15 @@ import pandas as pd
 
 import jaxcount
 from jaxcount.cli.config import simulate_settings
-from jaxcount.cli.settings import ClassSettings, FitSettings, ModelSettings, SimulateSettings
+from jaxcount.config.classes import class_arguments, parameter_table
+from jaxcount.config.settings import FitSettings, ModelSettings, SimulateSettings
 from jaxcount.data.declared import by_column
 from jaxcount.data.names import fold
 from jaxcount.data.reading import read
 from jaxcount.data.synthetic import make_design
-from jaxcount.data.tables import load_table
 from jaxcount.errors import InputError
 from jaxcount.model.formula import parse_formula
+from jaxcount.model.trials import split_cbind
 
 _DATE_KEYS = ("date", "time", "unit", "date_format")
 
@@ -56,10 +57,6 @@ def prediction_rows(settings: FitSettings, fitted: Any) -> pd.DataFrame:
     return read(rows, subject=subject, origin=fitted, **dates)
 
 
-def parameter_table(path: str) -> pd.DataFrame:
-    return load_table(path, ["class", "part", "term", "estimate"], None)
-
-
 def simulated_data(settings: SimulateSettings) -> pd.DataFrame:
     model = settings.given(ModelSettings)
     if settings.design is None:
@@ -73,18 +70,11 @@ def simulated_data(settings: SimulateSettings) -> pd.DataFrame:
     return jaxcount.simulate(data=data, **class_arguments(settings.classes or []), **model)
 
 
-def class_arguments(classes: list[ClassSettings]) -> dict[str, Any]:
-    """The `params` of `simulate`, and its `shares` if the tables give any."""
-    params = {"params": [table.given(but=("share",)) for table in classes]}
-    shares = [table.share for table in classes]
-    return {"shares": shares, **params} if len(classes) > 1 and set(shares) != {None} else params
-
-
 def _subject(settings: ModelSettings) -> str | None:
     named, count = [settings.subject], None
-    for argument in ("formula", "hurdle", "zero_inflated"):
+    for argument in ("formula", "hurdle", "zero_inflated", "dispersion"):
         texts = getattr(settings, argument) or []
         for text in [texts] if isinstance(texts, str) else texts:
-            formula = parse_formula(text, argument, argument == "formula", count)
+            formula = parse_formula(split_cbind(text)[0], argument, argument == "formula", count)
             named, count = [*named, formula.subject], count or formula
     return next(filter(None, named), None)

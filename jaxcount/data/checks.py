@@ -28,6 +28,15 @@ def check_counts(values: np.ndarray, rows: Rows, column: str) -> None:
     _refuse(fractional, "fractional value", values, rows, column, remedy)
 
 
+def check_trials(counts: np.ndarray, trials: np.ndarray, rows: Rows, column: str, least: int = 0) -> None:
+    remedy = f"Trials are whole numbers from {least}. {_IF_CODED}"
+    is_impossible = (trials < least) | (trials != np.rint(trials)) | (trials > MAX_COUNT)
+    _refuse(is_impossible, "impossible value", trials, rows, "trials", remedy)
+    if (above := counts > trials).any():
+        remedy = f"That row has {trials[above.argmax()]:g} trials. Check `trials`. {_IF_CODED}"
+        _refuse(above, "too large value", counts, rows, column, remedy)
+
+
 def check_binary(values: np.ndarray, rows: Rows, column: str) -> None:
     other = (values != 0) & (values != 1)
     remedy = f"Code it as 0 and 1. {_IF_CODED}"

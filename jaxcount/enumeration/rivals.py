@@ -1,5 +1,6 @@
 """One-class models that often fit better than a mixture: random slopes, and overdispersion."""
 
+from jaxcount.likelihood.families import FAMILIES
 from jaxcount.model.formula import Formula, with_random_term
 from jaxcount.model.syntax import quoted
 
@@ -9,6 +10,6 @@ def rival_models(formula: Formula, family: str, subject: str, time: str | None) 
     effects = "intercept and slope" if time else "intercept"
     text = with_random_term(formula, f"({quoted(time) if time else 1} | {quoted(subject)})")
     rivals = {f"Random {effects}": (text, family)}
-    if family == "poisson":
-        rivals[f"Random {effects}, overdispersed"] = (text, "nbinom2")
+    if overdispersed := FAMILIES[family].overdispersed:
+        rivals[f"Random {effects}, overdispersed"] = (text, overdispersed)
     return rivals

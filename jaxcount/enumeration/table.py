@@ -1,5 +1,6 @@
 """The table that compares models, and what it should be read with."""
 
+import math
 from collections.abc import Iterator
 
 import pandas as pd
@@ -8,7 +9,7 @@ from jaxcount.estimation.solution import Solution
 from jaxcount.inference.classes import empty_classes, twin_classes
 from jaxcount.inference.record import Record
 from jaxcount.likelihood.simulation import class_priors
-from jaxcount.model.spec import Model
+from jaxcount.model.spec import Model, Outcome
 
 _CRITERIA = ("loglik", "n_params", "aic", "bic", "abic", "caic", "icl", "entropy")
 
@@ -31,12 +32,15 @@ def table_row(label: str, rival: bool, record: Record, solution: Solution) -> di
 
 def _outcomes(model: Model) -> str:
     """Likelihoods compare only on the same outcomes, and a density never with a probability."""
-    return " + ".join(
-        f"{model.parts[part].distinct[0].formula.outcome}"
-        + (" (continuous)" if model.family_of(part).link == "identity" else "")
-        for part in ("count", "distal")
-        if part in model.parts
-    )
+
+    def described(outcome: Outcome) -> str:
+        limits = {"floor": outcome.floor, "ceiling": outcome.ceiling}
+        remarks = [] if outcome.family.support.is_whole else ["continuous"]
+        remarks += [f"{name} {limit:g}" for name, limit in limits.items() if math.isfinite(limit)]
+        name = model.parts[outcome.name].distinct[0].formula.outcome
+        return f"{name} ({', '.join(remarks)})" if remarks else str(name)
+
+    return " + ".join(map(described, model.outcomes))
 
 
 def _flags(record: Record, solution: Solution, replications: int) -> Iterator[str]:

@@ -73,7 +73,7 @@ def _ascend(objective: Objective, free: np.ndarray, nodes: Nodes, tolerance: flo
 def _scale_variances(objective: Objective, point: Point) -> Point:
     """One step of Fisher scoring. Far from the covariances, Newton's steps in their factors go astray."""
     layout = objective.layout
-    if not layout.model.effects or not np.isfinite(point.loglik):
+    if not layout.model.effects or layout.slots.direct is not None or not np.isfinite(point.loglik):
         return point
     params = layout.params(point.free)
     for index, (block, entries) in enumerate(zip(layout.blocks, layout.loadings, strict=True)):

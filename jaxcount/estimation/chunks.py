@@ -17,7 +17,7 @@ from jaxcount.estimation.evaluators import (
     first_order,
     second_order,
 )
-from jaxcount.estimation.programs import Effort, Resident, single_use
+from jaxcount.estimation.programs import Effort, Resident
 from jaxcount.estimation.rules import Nodes, dimensions
 from jaxcount.estimation.stacks import stack_datasets
 from jaxcount.likelihood.mixture import Evaluation, Modes, Panel
@@ -35,7 +35,7 @@ _FEW_ROWS, _COLUMN_MULTIPLE = 10_000, 4
 _TINY_HESSIAN, _SMALL_GRADIENT, _SMALL_HESSIAN, _LARGE_HESSIAN = 2e5, 1e6, 3e6, 1e8
 
 
-@dataclass
+@dataclass(frozen=True)
 class Chunk:
     data: Resident
     # Among those that `data` holds.
@@ -45,10 +45,18 @@ class Chunk:
     weights: np.ndarray
     first_order: Evaluator
     second_order: Evaluator
+    zero_modes: Modes
+
+
+@dataclass
+class WarmModes:
+    """What one climb remembers between its evaluations. Each list has an entry for each chunk."""
+
     # Where the last evaluation found them. The next one's are close by.
-    modes: Modes
+    last: list[Modes]
     # By parameters and nodes: the modes at the last parameters, which a Hessian takes as they are.
-    found: dict[tuple[bytes, Nodes], Modes] = field(default_factory=dict)
+    found: dict[tuple[bytes, Nodes], list[Modes]] = field(default_factory=dict)
+    evaluations: int = 0
 
 
 class Widened(NamedTuple):
@@ -67,36 +75,44 @@ class Chunks:
     constants: np.ndarray
     rows: int
     workers: int
+    warm: WarmModes | None = None
 
     def some(self, count: int) -> "Chunks":
         """Spread over the data, whose persons are in order of length."""
-        return replace(self, each=[self.each[int((i + 0.5) / count * len(self.each))] for i in range(count)])
+        chosen = [self.each[int((i + 0.5) / count * len(self.each))] for i in range(count)]
+        return replace(self, each=chosen).warmed()
+
+    def warmed(self) -> "Chunks":
+        return replace(self, warm=WarmModes([chunk.zero_modes for chunk in self.each]))
 
     def evaluate(self, free: np.ndarray, nodes: Nodes) -> list[Evaluation]:
-        results = self._run(free, nodes, [(chunk.first_order, chunk.modes) for chunk in self.each])
-        for chunk, result in zip(self.each, results, strict=True):
-            chunk.found = {key: modes for key, modes in chunk.found.items() if key[0] == free.tobytes()}
-            chunk.found[free.tobytes(), nodes] = result.modes
-            # Where a posterior can have two peaks, the one found must not depend on earlier calls.
-            if self.model.zero_part != "inflation":
-                chunk.modes = result.modes
+        warm = self.warm or WarmModes([chunk.zero_modes for chunk in self.each])
+        results = self._run(free, nodes, [chunk.first_order for chunk in self.each], warm.last)
+        modes = [result.modes for result in results]
+        warm.evaluations += 1
+        warm.found = {key: own for key, own in warm.found.items() if key[0] == free.tobytes()}
+        warm.found[free.tobytes(), nodes] = modes
+        # Where a posterior can have two peaks, the one found must not depend on earlier calls.
+        if self.model.zero_part != "inflation":
+            warm.last = modes
         return results
 
     def evaluate_twice(self, free: np.ndarray, nodes: Nodes) -> list[Evaluation]:
-        key = (free.tobytes(), nodes)
-        if any(key not in chunk.found for chunk in self.each):
-            self.evaluate(free, nodes)
-        return self._run(free, nodes, [(chunk.second_order, chunk.found[key]) for chunk in self.each])
+        known = self.warm and self.warm.found.get((free.tobytes(), nodes))
+        modes = known or [result.modes for result in self.evaluate(free, nodes)]
+        return self._run(free, nodes, [chunk.second_order for chunk in self.each], modes)
 
     def by_person(self, results: list, pick: Callable[[Any], np.ndarray]) -> np.ndarray:
         """[person, ...], from what `pick` takes of each chunk's result."""
         return in_order_of_persons([chunk.persons for chunk in self.each], list(map(pick, results)))
 
-    def _run(self, free: np.ndarray, nodes: Nodes, jobs: list[tuple[Evaluator, Modes]]) -> list[Evaluation]:
+    def _run(
+        self, free: np.ndarray, nodes: Nodes, evaluators: list[Evaluator], modes: list[Modes]
+    ) -> list[Evaluation]:
         params = self.params.origin + self.params.basis @ free
         calls = [
-            (evaluator, chunk.data, Request(chunk.dataset, params, modes))
-            for chunk, (evaluator, modes) in zip(self.each, jobs, strict=True)
+            (evaluator, chunk.data, Request(chunk.dataset, params, own))
+            for chunk, evaluator, own in zip(self.each, evaluators, modes, strict=True)
         ]
         grid = max(map(pow, nodes, dimensions(self.model)))
         return evaluate_all(calls, nodes, self.workers if self.rows * grid >= _ROW_NODES_WORTH_THREADS else 1)
@@ -125,13 +141,13 @@ def make_chunks(
     origin[: model.classes, places], basis[: model.classes, places] = layout.origin, layout.basis
 
     workers, integrals = device.workers, sum(dimensions(model))
-    squares = room == 1 and not brief and model.family.density.is_quadratic
+    squares = room == 1 and not brief and model.groups[0].is_normal and not model.repeated.dispersion_part
     # Sums of squares cost no more than cells with one effect do.
     factor = _CHUNK_FACTORS.get(min(integrals, 1) if squares else integrals, 1)
     cells = int(device.chunk_cells(room) * factor)
     least = min(workers, 2) if integrals and rows >= _ROWS_WORTH_SPLITTING else 1
     packing = Packing(cells, least, bits=3, reduce=reduce, tables=not brief, squares=squares, room=room)
-    packed, wanted = make_panels(wide, samples, packing), _functions(layout, rows, room)
+    packed, wanted = make_panels(wide, samples, packing), _functions(layout, rows, room, device.is_single_use)
     firsts, together = np.cumsum([0, *(sample.size for sample in samples)]), device.together(len(samples))
     each: list[list[Chunk]] = [[] for _ in samples]
     for panel, bucket in zip(packed.panels, packed.buckets, strict=True):
@@ -173,15 +189,15 @@ def _batch_width(together: int, panel: Panel, parameters: int, device: Device) -
     return 0 if together == 1 else min(round_up(together, 2), fitting)
 
 
-def _functions(layout: Layout, rows: int, room: int) -> list[tuple[Callable, Effort]]:
+def _functions(layout: Layout, rows: int, room: int, is_single_use: bool) -> list[tuple[Callable, Effort]]:
     """For the first and the second order, of which a fit needs only a few."""
     *persons, row = dimensions(layout.model)
     work = rows * (room * len(layout.from_raw) - 1) * 7 ** (max(persons) + row)
     # The loop over a row's nodes gains most from optimising.
-    if work > _LARGE_HESSIAN or (row and not single_use.is_set()):
+    if work > _LARGE_HESSIAN or (row and not is_single_use):
         return [(first_order, "most"), (second_order, "most")]
     # After a search, a mixture needs fewer evaluations than one class does.
-    if not single_use.is_set() or work > _SMALL_HESSIAN * min(room, 3):
+    if not is_single_use or work > _SMALL_HESSIAN * min(room, 3):
         return [(first_order, "usual"), (second_order, "usual")]
     if room > 1 and work < _TINY_HESSIAN:
         return [(both_orders, "least")]

@@ -89,6 +89,8 @@ class Device:
     tuning: Tuning
     # What the user asked for.
     name: str | None = None
+    # A process that fits one model and exits cannot earn back a long compilation.
+    is_single_use: bool = False
 
     @property
     def workers(self) -> int:
@@ -127,8 +129,10 @@ def tuning_of(platform: str) -> Tuning:
     return CPU if platform == "cpu" else GPU
 
 
-def find_device(name: str | None) -> Device:
+def find_device(name: str | Device | None) -> Device:
     refuse_fork()
+    if isinstance(name, Device):
+        return name
     try:
         unit = jax.local_devices(backend=None if name is None else str(name))[0]
     except RuntimeError:

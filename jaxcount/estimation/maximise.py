@@ -92,7 +92,7 @@ class Estimator:
         def work() -> Solution:
             ranking, ends, optima, given = self._rank(0, task, report)
             optima[1:] = sorted(optima[1:], key=lambda one: bool(ranking.fault(one)))
-            return make_solution(ranking.objective, ends, optima, given, brief=False)
+            return make_solution(self._objectives[0], ends, optima, given, brief=False)
 
         return self._within_memory(work)
 
@@ -102,10 +102,10 @@ class Estimator:
         """With only the winner in each account. None where no start gave a maximum."""
         solutions: dict[int, Solution | None] = {}
 
-        def solve(_: int, dataset: int) -> None:
+        def solve(worker: int, dataset: int) -> None:
             try:
-                ranking, ends, optima, given = self._rank(dataset, tasks[dataset], lambda *_: None)
-                solutions[dataset] = make_solution(ranking.objective, ends, optima, given, brief=True)
+                _, ends, optima, given = self._rank(dataset, tasks[dataset], lambda *_: None)
+                solutions[dataset] = make_solution(self._objectives[dataset], ends, optima, given, brief=True)
             except NoMaximum:
                 solutions[dataset] = None
             done(1)
@@ -148,7 +148,7 @@ class Estimator:
         self, dataset: int, task: Task, report: Report
     ) -> tuple[Ranking, Endpoints, list[Optimum], int]:
         """Also how many starts were given, which come first."""
-        objective, search = self._objectives[dataset], self._searches[dataset]
+        objective, search = self._objectives[dataset].warmed(), self._searches[dataset]
         layout, starts = objective.layout, Starts(objective.layout, objective.sample)
         ranking = Ranking(objective, self.plan.nodes_for(layout.model), SpuriousRule(objective), task.relabel)
         splits = () if task.fewer is None else starts.splits(task.fewer)
@@ -221,7 +221,7 @@ def move_to_optimum(solution: Solution, plan: Plan, number: int) -> Solution:
     """The solution at another row of the account, refined and confirmed as a winner is."""
     objective = solution.objective
     optimum = Optimum(np.zeros(0, int), _params_of(solution, plan, number), np.nan, 1)
-    ranking = Ranking(objective, plan.nodes_for(objective.layout.model), SpuriousRule(objective))
+    ranking = Ranking(objective.warmed(), plan.nodes_for(objective.layout.model), SpuriousRule(objective))
     summit, optima = ranking.confirm(optimum), solution.account.optima.copy()
     optima["spurious"] = spurious_reasons(optima)
     optima.at[number - 1, "loglik"], optima.at[number - 1, "nodes"] = optimum.loglik, optimum.nodes

@@ -70,7 +70,6 @@ class Curvature:
 class Objective:
     def __init__(self, layout: Layout, sample: Sample, device: Device, chunks: Chunks) -> None:
         self.layout, self.sample, self.device = layout, sample, device
-        self.evaluations = 0
         self._use(chunks)
 
     def _use(self, chunks: Chunks) -> None:
@@ -84,6 +83,17 @@ class Objective:
         """How many classes its programs hold."""
         return len(self._chunks.params.origin)
 
+    def warmed(self) -> "Objective":
+        """A copy for one climb, which begins each search for modes where its last one ended."""
+        warm = copy(self)
+        warm._chunks = self._chunks.warmed()
+        return warm
+
+    @property
+    def evaluations(self) -> int:
+        """Of a copy that is `warmed`."""
+        return self._chunks.warm.evaluations if self._chunks.warm else 0
+
     def thinned(self) -> tuple["Objective", float] | None:
         """A few persons of a large one-class model, and their share of its weight."""
         count = len(self._chunks.each)
@@ -94,7 +104,6 @@ class Objective:
         return thin, thin._weight / self._weight
 
     def at(self, free: np.ndarray, nodes: Nodes) -> Point:
-        self.evaluations += 1
         chunks = self._chunks
         results = chunks.evaluate(free, nodes)
         gradient = np.einsum("kp,kpf->f", sum(result.gradient for result in results), chunks.params.basis)
@@ -131,8 +140,8 @@ class Objective:
         size = len(model.effects)
         means = np.zeros((self.sample.size, model.classes, size))
         covariances = np.zeros((*means.shape, size))
-        for index, block in enumerate(model.blocks):
-            if effects := model.effects_of(*block):
+        for index, group in enumerate(model.groups):
+            if effects := group.effects:
                 own = slice(effects.start, effects.stop)
                 gather = partial(self._chunks.by_person, [result.moments[index] for result in results])
                 means[:, :, own] = np.moveaxis(gather(itemgetter(0)), -1, 1)[:, : model.classes]

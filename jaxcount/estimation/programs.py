@@ -58,8 +58,6 @@ _programs: OrderedDict[Hashable, Future] = OrderedDict()
 _lock = threading.Lock()
 # Tracing holds the interpreter's lock, so taking turns lets one program compile while the next is traced.
 _tracing = threading.Lock()
-# Set by a process that fits one model and exits, which cannot earn back a long compilation.
-single_use = threading.Event()
 
 
 @contextmanager

@@ -2,11 +2,13 @@
 
 from itertools import zip_longest
 
+import numpy as np
+
 from jaxcount.likelihood.mixture import Rules
 from jaxcount.likelihood.quadrature import MAX_NODES, gauss_hermite
 from jaxcount.model.spec import Model
 
-# Nodes for each dimension of each integral: one count for each block, then one for the row effect.
+# Nodes for each dimension of each integral: one count for each effect group, then one for the row effect.
 Nodes = tuple[int, ...]
 
 # By the number of effects in the integral.
@@ -16,9 +18,8 @@ _ROW_LADDER = (1, 5, 9)
 
 def dimensions(model: Model) -> tuple[int, ...]:
     """Of each integral that `Nodes` counts for."""
-    families = (model.family, model.distal_family)
-    row = any(family and family.has_row_effect for family in families)
-    return (*(len(model.effects_of(*block)) for block in model.blocks), int(row))
+    row = any(outcome.family.has_row_effect for outcome in model.outcomes)
+    return (*(len(group.effects) for group in model.groups), int(row))
 
 
 def uniform_nodes(model: Model, count: int) -> Nodes:
@@ -30,19 +31,17 @@ def rough_nodes(model: Model, asked: Nodes | None) -> Nodes:
     counts = search_ladder(model, asked)[0]
     if model.classes == 1:
         # Laplace's approximation finds the one hill, except among zeros and ones.
-        binary = [model.zero_part in parts or model.link_of(parts[0]) == "logit" for parts in model.blocks]
+        binary = [
+            model.zero_part in own.parts or model.link_of(own.parts[0]).top < np.inf for own in model.groups
+        ]
         counts = tuple(count if wanted else 1 for count, wanted in zip(counts, [*binary, False], strict=True))
     return tuple(map(min, counts, asked or counts))
 
 
 def search_ladder(model: Model, asked: Nodes | None) -> list[Nodes]:
     """The rules that a search may use, from the least. Each integral's nodes nearly double at each rung."""
-    *sizes, row = dimensions(model)
-    ladders = []
-    for parts, size in zip(model.blocks, sizes, strict=True):
-        closed_form = all(model.link_of(part) == "identity" for part in parts)
-        ladders.append((1,) if closed_form else _PERSON_LADDERS[size])
-    ladders.append(_ROW_LADDER if row else (1,))
+    ladders = [(1,) if group.is_normal else _PERSON_LADDERS[len(group.effects)] for group in model.groups]
+    ladders.append(_ROW_LADDER if dimensions(model)[-1] else (1,))
     # Carried nodes need three to follow a posterior's spread.
     most = [
         min(own[-1], max(count, min(own[0], 3)))

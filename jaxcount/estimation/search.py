@@ -17,9 +17,9 @@ from jaxcount.estimation.programs import Effort, Resident, in_precision
 from jaxcount.estimation.queues import EVERYONE, Fold, Lanes, Order
 from jaxcount.estimation.rules import Nodes, dimensions, search_ladder
 from jaxcount.estimation.stacks import stack_datasets
-from jaxcount.likelihood.families import Poisson
 from jaxcount.likelihood.mixture import Panel
 from jaxcount.likelihood.panels import make_panels
+from jaxcount.likelihood.pieces import pieces_of
 from jaxcount.likelihood.reductions import Packing
 from jaxcount.likelihood.terms import Pooled, Table
 from jaxcount.model.layout import Layout
@@ -139,8 +139,10 @@ def _class_work(model: Model, sample: Sample) -> float:
     grids = zip(search_ladder(model, None)[0], dimensions(model), strict=True)
     nodes = sum(count**size for count, size in grids if size)
     # Poisson rows meet a random intercept only through their sum.
-    pooled = model.family.density == Poisson() and len(model.effects) == 1 and not model.zero_part
-    return nodes * (2 * sample.size if pooled else len(sample.y))
+    (first, *others), is_single = pieces_of(model.repeated, sample.y[:0]), len(model.effects) == 1
+    return nodes * (
+        2 * sample.size if first.density.pools_rows and is_single and not others else len(sample.y)
+    )
 
 
 def _has_folds(model: Model, sample: Sample, tuning: Tuning) -> bool:

@@ -8,6 +8,7 @@ import numpy as np
 from jaxcount.data.wording import counted
 from jaxcount.estimation.objective import Objective
 from jaxcount.estimation.rules import rough_nodes
+from jaxcount.likelihood.averages import safe_exp
 from jaxcount.likelihood.means import distinct_designs, typical_means
 from jaxcount.model.design import Design
 from jaxcount.model.spec import Values
@@ -33,7 +34,7 @@ class SpuriousRule:
 
     def _wild_mean(self, values: Values, posterior: Callable[[], np.ndarray]) -> str:
         model, sample = self._layout.model, self._sample
-        if model.family.link != "log":
+        if not model.family.is_exponential:
             return ""
         limit, design = _WILDEST_MEAN * max(sample.y.max(), 1), sample.designs["count"]
         # A zero part lowers a mean, or raises it by little.
@@ -50,9 +51,14 @@ class SpuriousRule:
 
     def _vanishing_sd(self, values: Values, posterior: Callable[[], np.ndarray]) -> str:
         weights = self._sample.weights
-        for part, sds in values.dispersion.items():
-            if self._layout.model.link_of(part) != "identity":
+        for outcome in self._layout.model.outcomes:
+            if not outcome.family.is_normal:
                 continue
+            if part := outcome.dispersion_part:
+                design = self._distinct_rows[1][part]
+                sds = safe_exp((values.coefficients[part] @ design.fixed.T + design.offset).min(axis=1))
+            else:
+                sds = values.dispersion[outcome.name]
             for klass in np.flatnonzero(sds < _VANISHING_SD * sds.max()):
                 persons = weights @ posterior()
                 others = np.delete(persons, klass)

@@ -10,7 +10,8 @@ from functools import cached_property
 import numpy as np
 
 from jaxcount.model.layout import Layout
-from jaxcount.model.spec import Sample
+from jaxcount.model.links import Link
+from jaxcount.model.spec import Outcome, Sample
 
 Seed = int | tuple[int, ...]
 
@@ -29,40 +30,26 @@ _SHRINKAGE = 0.2
 class _Regression:
     """A quasi-likelihood stand-in for one part. Arrays are [..., row], and [..., row, column]."""
 
-    link: str
+    link: Link
     design: np.ndarray
+    # A share, for a count out of trials.
     y: np.ndarray
     offset: np.ndarray
     weight: np.ndarray
-
-    def take(self, rows: np.ndarray, weight: np.ndarray | float = 1.0) -> "_Regression":
-        return _Regression(
-            self.link, self.design[rows], self.y[rows], self.offset[rows], self.weight[rows] * weight
-        )
+    first_eta: np.ndarray
 
     def fit(self, prior: np.ndarray, ridge: float, steps: int) -> tuple[np.ndarray, np.ndarray]:
         """Reweighted least squares from the data themselves. Returns coefficients and their precision."""
-        if self.link == "log":
-            eta = np.log(self.y + 0.5)
-        else:
-            eta = 2.2 * self.y - 1.1 if self.link == "logit" else self.y
+        eta, link = self.first_eta, self.link
         for _ in range(steps):
-            mean, variance = self._moments(eta)
+            mean = link.inverse(np.clip(eta, -link.reach, link.reach))
+            variance = link.slope(mean)
             weighted = self.design.swapaxes(-1, -2) * (self.weight * variance)[..., None, :]
             precision = weighted @ self.design + ridge * np.eye(len(prior))
             target = weighted @ (eta - self.offset + (self.y - mean) / variance)[..., None]
             coefficients = np.linalg.solve(precision, target + ridge * prior[:, None])
             eta = (self.design @ coefficients)[..., 0] + self.offset
         return coefficients[..., 0], precision
-
-    def _moments(self, eta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        if self.link == "identity":
-            return eta, np.ones_like(eta)
-        if self.link == "log":
-            mean = np.exp(np.clip(eta, -25, 25))
-            return mean, mean
-        mean = 1 / (1 + np.exp(-np.clip(eta, -12, 12)))
-        return mean, mean * (1 - mean)
 
 
 class Starts:
@@ -75,13 +62,13 @@ class Starts:
         layout = self.layout
         most = _POOLED_ROWS if layout.model.classes > 1 else _ROWS_FOR_ONE_CLASS
         params = np.zeros(layout.origin.shape)
-        for part in layout.model.parts.keys() - {"membership"}:
-            rows = self.sample.size if part == "distal" else len(self.sample.y)
-            regression = self._regression(part, _evenly(rows, most))
-            own = layout.coefficients[part]
-            params[:, own] = regression.fit(np.zeros(len(own)), 1e-2, steps=4)[0]
-        for part, position in layout.dispersions.items():
-            params[:, position] = -0.5 if layout.model.family_of(part).link == "identity" else 0.5
+        for outcome in layout.model.outcomes:
+            rows = _evenly(len(self.sample.observed(outcome).y), most)
+            for part in _mean_parts(outcome):
+                own = layout.coefficients[part]
+                params[:, own] = self._regression(part, rows).fit(np.zeros(len(own)), 1e-2, steps=4)[0]
+            if outcome.family.dispersion:
+                self._set_dispersion(params, outcome, np.full(len(params), outcome.family.dispersion.start))
         params[:, self._sds] = 0.5
         return params
 
@@ -150,14 +137,28 @@ class Starts:
         for turn, kind in enumerate(kinds):
             params[turn :: len(kinds), :, self._growth] = kind(rng, _BLOCK // len(kinds))
         params[:, :, self._sds] *= np.exp(rng.uniform(-1.2, 0.3, (*shape, len(self._sds))))
-        for part, position in layout.dispersions.items():
-            if layout.model.family_of(part).link == "identity":
-                params[:, :, position] -= rng.uniform(0, 1, shape)
-            else:
-                params[:, :, position] *= np.exp(rng.uniform(-1, 1, shape))
+        for outcome in layout.model.outcomes:
+            if outcome.family.dispersion:
+                self._set_dispersion(params, outcome, outcome.family.dispersion.varied(rng, shape))
         if layout.model.effects and not layout.can_collapse:
             self._isolate_outliers(rng, params[_OUTLIER_TURN - 1 :: _OUTLIER_TURN])
         return params
+
+    def _set_dispersion(self, params: np.ndarray, outcome: Outcome, coordinates: np.ndarray) -> None:
+        """The same on every row, even where it has a formula."""
+        layout, part = self.layout, outcome.dispersion_part
+        if part is None:
+            params[..., layout.dispersions[outcome.name]] = coordinates
+            return
+        design = self.sample.designs[part].take(_evenly(len(self.sample.y), _ROWS_FOR_ONE_CLASS))
+        whitened = design.fixed @ layout.whiten_fixed[part]
+        logs = np.log(
+            outcome.family.dispersion.natural(coordinates) * layout.slots.scales.get(outcome.name, 1)
+        )
+        # The design is orthonormal.
+        params[..., layout.coefficients[part]] = logs[..., None] * whitened.mean(
+            axis=0
+        ) - design.offset @ whitened / len(whitened)
 
     def _isolate_outliers(self, rng: np.random.Generator, params: np.ndarray) -> None:
         """Gives the last class to one far-out person alone, and widens the others to hold the rest.
@@ -205,7 +206,7 @@ class Starts:
 
     @cached_property
     def _growth(self) -> list[int]:
-        return [i for part in self.layout.model.row_parts for i in self.layout.coefficients[part]]
+        return [i for part in _mean_parts(self.layout.model.repeated) for i in self.layout.coefficients[part]]
 
     @cached_property
     def _sds(self) -> list[int]:
@@ -227,7 +228,7 @@ class Starts:
         within = np.minimum(steps * np.maximum(length / len(steps), 1), length - 1).astype(int)
         rows = np.argsort(self.sample.person, kind="stable")[first + within]
         coefficients, precision, column = np.zeros((len(rows), size)), np.zeros((len(rows), size, size)), 0
-        for part in self.layout.model.row_parts:
+        for part in _mean_parts(self.layout.model.repeated):
             prior = self.centre[0, self.layout.coefficients[part]]
             own = slice(column, column := column + len(prior))
             regression = self._regression(part, rows, steps < length)
@@ -235,20 +236,21 @@ class Starts:
         return coefficients, precision
 
     def _regression(self, part: str, rows: np.ndarray, present: np.ndarray | float = 1.0) -> _Regression:
-        layout, sample = self.layout, self.sample
-        design, scale = sample.designs[part], layout.slots.scales.get(part, 1.0)
-        y = (sample.y if sample.distal is None or part != "distal" else sample.distal)[rows]
-        weight = ~np.isnan(y) * present
-        if part == "nonzero":
-            link, y = "logit", 1.0 * (y > 0)
-        elif part == "inflation":
-            link, y = "logit", 0.6 * (y == 0) + 0.02
-        else:
-            link = layout.model.family_of(part).link
-            if part == "count" and layout.model.zero_part:
-                weight = weight * np.where(y > 0, 1, 0.3 * (layout.model.zero_part == "inflation"))
-        whitened = design.fixed[rows] @ layout.whiten_fixed[part]
-        return _Regression(link, whitened, np.nan_to_num(y) / scale, design.offset[rows] / scale, weight)
+        layout, outcome = self.layout, self.layout.model.outcome_of(part)
+        design, scale = self.sample.designs[part], layout.slots.scales.get(part, 1.0)
+        y, _, trials = (values[rows] for values in self.sample.observed(outcome))
+        weight, link = ~np.isnan(y) * present, outcome.link_of(part)
+        if part == outcome.zero_part:
+            y, trials = 1.0 * (y > 0) if part == "nonzero" else 0.6 * (y == 0) + 0.02, np.ones(y.shape)
+        elif outcome.zero_part:
+            weight = weight * np.where(y > 0, 1, 0.3 * (outcome.zero_part == "inflation"))
+        y, whitened = np.nan_to_num(y) / scale, design.fixed[rows] @ layout.whiten_fixed[part]
+        share, offset = y / np.maximum(trials, 1), design.offset[rows] / scale
+        return _Regression(link, whitened, share, offset, weight * trials, link.pulled_in(y, trials))
+
+
+def _mean_parts(outcome: Outcome) -> list[str]:
+    return [part for part in outcome.predictors if part != outcome.dispersion_part]
 
 
 def _evenly(size: int, most: int) -> np.ndarray:

@@ -10,13 +10,7 @@ from jaxcount.model.layout import Layout
 
 def effect_moments(layout: Layout, summit: Summit) -> tuple[np.ndarray, np.ndarray]:
     """Posterior means [person, class, effect] and covariances on the data's scale; under Laplace, modes."""
-    params, size = layout.params(summit.point.free), len(layout.model.effects)
-    loadings = np.zeros((len(params), size, size))
-    for parts, block, entries in zip(layout.model.blocks, layout.blocks, layout.loadings, strict=True):
-        first = layout.model.effects_of(*parts).start
-        for position, (i, j) in enumerate(entries, block.stop - len(entries)):
-            loadings[:, first + i, first + j] = params[:, position]
-    loadings = np.linalg.solve(layout.standardise_effects, loadings)
+    loadings = layout.slots.values(layout.raw(summit.point.free)).loadings
     means, covariances = summit.curvature.effect_moments
     return (loadings @ means[..., None])[..., 0], loadings @ covariances @ loadings.mT
 

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from jaxcount.estimation.newton import Summit
+from jaxcount.inference.complex_steps import slopes_along
 from jaxcount.model.layout import Layout
 from jaxcount.model.slots import Slot, Slots
 from jaxcount.model.spec import Model, Values
@@ -51,8 +52,8 @@ class Estimates:
         return values
 
     def slopes(self, function: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-        """[..., axis]: derivatives of an analytic NumPy function of [set, class, slot], by complex steps."""
-        return np.moveaxis(function(self.raw + 1e-30j * np.moveaxis(self.axes, -1, 0)).imag * 1e30, 0, -1)
+        """[..., axis]: derivatives of an analytic NumPy function of [set, class, slot]."""
+        return np.moveaxis(slopes_along(function, self.raw, np.moveaxis(self.axes, -1, 0)), 0, -1)
 
     def errors(self, slopes: np.ndarray) -> np.ndarray:
         """Standard errors from derivatives along the axes; NaN for what the data do not determine."""
@@ -64,7 +65,7 @@ class Estimates:
     @cached_property
     def rows(self) -> list[tuple[int, int, int]]:
         """For each row of the table: its class label (0 if common), and the class and slot that hold it."""
-        source, active, found = self.slots.constraints[0], self.slots.active, []
+        source, active, found = self.slots.sources[0], self.slots.active, []
         for position, slot in enumerate(self.slots.slots):
             owners = np.flatnonzero(active[:, position])
             if slot.part == "membership":
@@ -165,14 +166,13 @@ def _boundaries(layout: Layout, raw: np.ndarray) -> np.ndarray:
         vanished = np.linalg.norm(loadings[klass], axis=1) * np.linalg.norm(standardise, axis=0) < _AT_ZERO
         for position, slot in enumerate(slots.slots):
             if slot.kind == "dispersion":
-                overdispersion = model.family_of(slot.owner).link == "log"
-                found[klass, position] = overdispersion and abs(raw[klass, position]) < _AT_ZERO / 3
+                found[klass, position] = slots.has_boundary(slot) and abs(raw[klass, position]) < _AT_ZERO / 3
             elif slot.kind == "loading":
                 i, j = slot.index
                 group = model.correlates[klass, i] & exists & ~vanished
                 singular = i != j and _singular(standardise[:, group] @ loadings[klass, group], group.sum())
                 found[klass, position] = vanished[i] or vanished[j] or singular
-    return found & (slots.constraints[0] >= 0)
+    return found & ~slots.is_held
 
 
 def _singular(loadings: np.ndarray, effects: int) -> bool:

@@ -4,10 +4,10 @@ import numpy as np
 
 from jaxcount.errors import InputError
 from jaxcount.estimation.objective import Objective
+from jaxcount.model.layout import Layout
 from jaxcount.model.padding import distinct_rows
 from jaxcount.model.spec import Sample
 
-_OVERDISPERSED = ("nbinom2", "nbinom1", "poisson_lognormal")
 _ROWS_COMPARED = 5000
 
 
@@ -33,30 +33,48 @@ def boundary_count(smaller: Objective, larger: Objective) -> int:
             "The fits have different numbers of classes, and their likelihood ratio has no chi-square "
             "distribution. Use enumerate_classes(..., blrt=199)."
         )
-    new_parts = [part for part in large.parts if part not in {*small.parts, "membership"}]
-    overdispersed = small.family.name == "poisson" and large.family.name in _OVERDISPERSED
-    _require(small.family == large.family or overdispersed, "their families differ")
+    new_parts = {*large.parts} - {*small.parts, "membership"}
+    _require(large.family.contains(small.family), "their families differ")
+    trials, other_trials = (
+        own.sample.observed(own.layout.model.repeated).trials for own in (smaller, larger)
+    )
+    limits = {(model.repeated.floor, model.repeated.ceiling) for model in (small, large)}
+    _require(
+        np.array_equal(trials, other_trials) and len(limits) == 1, "their trials, floors or ceilings differ"
+    )
     _require(small.distal_family == large.distal_family, "their distal families differ")
-    _require(set(small.parts) <= set(large.parts) and new_parts in ([], ["inflation"]), "their parts differ")
+    _require(
+        set(small.parts) <= set(large.parts) and new_parts <= {"inflation", "dispersion"},
+        "their parts differ",
+    )
     _require(small.never_users == large.never_users, "only one has a class of never users")
     grouped = small.effects or small.classes > 1
     _require(
         not grouped or np.array_equal(smaller.sample.person, larger.sample.person), "their persons differ"
     )
-    for part in small.parts:
-        _require(_spans(smaller, larger, part), f"the {part} part's fixed terms or offsets are not nested")
+    sources, keys = larger.layout.slots.sources[0], _constraints_by_name(smaller)
+    parts = [part for part in small.parts if part != small.repeated.trials_part]
+    if "dispersion" in new_parts:
+        dispersion = large.family.dispersion
+        if small.family == large.family or not dispersion.has_boundary:
+            # The smaller model's one dispersion, or its plain family, is then a value of the formula.
+            parts, new_parts = [*parts, "dispersion"], new_parts - {"dispersion"}
+            keys.pop(("dispersion", f"dispersion:{dispersion.name}"), None)
+    for part in parts:
+        _require(_spans(smaller, larger, [part]), f"the {part} part's fixed terms or offsets are not nested")
+    _require(
+        not large.constraints or _spans(smaller, larger, parts), "the larger has a constraint of its own"
+    )
 
-    sources, keys = larger.layout.slots.constraints[0], _constraints_by_name(smaller)
     at_edge = set()
-    for key, (position, slot) in zip(_names(larger), enumerate(larger.layout.slots.slots), strict=True):
+    for key, theirs in _constraints_by_name(larger).items():
+        position = _names(larger).index(key)
+        slot = larger.layout.slots.slots[position]
         own = keys.pop(key, (np.full(small.classes, -1), np.zeros(small.classes)))
         if slot.kind == "coefficient" and slot.owner not in new_parts:
             continue
-        _require(
-            _frees(own, (sources[:, position], larger.layout.slots.constraints[1][:, position])),
-            f"`{slot.term}` is freer in the smaller",
-        )
-        if len(set(slot.index)) < 2:
+        _require(_frees(own, theirs), f"`{slot.term}` is freer in the smaller")
+        if slot.kind == "coefficient" or slot.is_sd or larger.layout.slots.has_boundary(slot):
             at_zero = (own[0] < 0) & (own[1] == 0) & (sources[:, position] >= 0)
             at_edge |= set(sources[at_zero, position])
     for key, (source, constants) in keys.items():
@@ -82,7 +100,10 @@ def _names(objective: Objective) -> list[tuple]:
 
 
 def _constraints_by_name(objective: Objective) -> dict[tuple, tuple[np.ndarray, np.ndarray]]:
-    source, constants = objective.layout.slots.constraints
+    slots = objective.layout.slots
+    source, constants = slots.sources
+    if slots.direct is not None:
+        constants = np.where([slot.is_sd for slot in slots.slots], constants**2, constants)
     return dict(zip(_names(objective), zip(source.T, constants.T, strict=True), strict=True))
 
 
@@ -96,17 +117,48 @@ def _frees(small: tuple[np.ndarray, np.ndarray], large: tuple[np.ndarray, np.nda
     )
 
 
-def _spans(smaller: Objective, larger: Objective, part: str) -> bool:
+def _spans(smaller: Objective, larger: Objective, parts: list[str]) -> bool:
     """Whether the larger model can give every class the linear predictors that the smaller can."""
-    designs = [objective.sample.designs[part] for objective in (smaller, larger)]
-    _, rows = distinct_rows(designs[0].columns + designs[1].columns, len(designs[0].offset))
-    rows = np.random.default_rng(0).permutation(rows)[:_ROWS_COMPARED]
-    origins, bases = [], []
-    for objective, design in zip((smaller, larger), designs, strict=True):
-        layout, own = objective.layout, objective.layout.coefficients[part]
-        whitened = design.fixed[rows] @ layout.whiten_fixed[part] * layout.slots.scales.get(part, 1)
-        origins.append((layout.origin[:, own] @ whitened.T + design.offset[rows]).ravel())
-        bases.append((whitened @ layout.basis[:, own]).reshape(len(origins[-1]), -1))
-    wanted = np.column_stack([bases[0], origins[0] - origins[1]])
-    residual = wanted - bases[1] @ np.linalg.lstsq(bases[1], wanted, rcond=1e-9)[0]
+    pairs = [_predictors(smaller, larger, part) for part in parts]
+    small, large = (np.concatenate(own) for own in zip(*pairs, strict=True))
+    wanted = np.column_stack([small[:, 1:], small[:, 0] - large[:, 0]])
+    residual = wanted - large[:, 1:] @ np.linalg.lstsq(large[:, 1:], wanted, rcond=1e-9)[0]
     return bool(np.abs(residual).max() <= 1e-5 * max(np.abs(wanted).max(), 1))
+
+
+def _predictors(smaller: Objective, larger: Objective, part: str) -> list[np.ndarray]:
+    """For each model, [class and row, 1 + free]: the predictor at the origin, and along each parameter."""
+    designs = [objective.sample.designs.get(part) for objective in (smaller, larger)]
+    _, rows = distinct_rows(
+        [own for design in designs if design for own in design.columns],
+        len(larger.sample.designs[part].offset),
+    )
+    rows = np.random.default_rng(0).permutation(rows)[:_ROWS_COMPARED]
+    found = []
+    for objective, design in zip((smaller, larger), designs, strict=True):
+        layout = objective.layout
+        affine = np.concatenate([layout.origin[..., None], layout.basis], axis=2)
+        if design:
+            whitened = design.fixed[rows] @ layout.whiten_fixed[part] * layout.slots.scales.get(part, 1)
+            values = whitened @ affine[:, layout.coefficients[part]]
+            values[..., 0] += design.offset[rows]
+        else:
+            values = np.repeat(_log_dispersions(layout, affine)[:, None], len(rows), axis=1)
+        found.append(
+            values[layout.model.never_users and part in larger.layout.model.row_parts :].reshape(
+                -1, affine.shape[2]
+            )
+        )
+    return found
+
+
+def _log_dispersions(layout: Layout, affine: np.ndarray) -> np.ndarray:
+    """[class, 1 + free] of a model with one dispersion in each class, or with none."""
+    if "count" not in layout.dispersions:
+        return np.zeros_like(affine[:, 0])
+    own = affine[:, layout.dispersions["count"]].copy()
+    held = np.log(
+        layout.model.family.dispersion.natural(own[:, 0]) * layout.slots.scales.get("count", 1) + 1e-300
+    )
+    own[:, 0] = np.where(own[:, 1:].any(axis=1), 0, held)
+    return own

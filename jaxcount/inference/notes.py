@@ -12,10 +12,11 @@ from jaxcount.estimation.maximise import WANTED_REPLICATIONS
 from jaxcount.estimation.solution import Solution, passed_over, spurious_reasons
 from jaxcount.inference.classes import empty_classes, twin_classes
 from jaxcount.inference.estimates import Estimates
+from jaxcount.likelihood.families import FAMILIES
 from jaxcount.likelihood.simulation import class_priors
 from jaxcount.model.evaluation import Evaluator
 from jaxcount.model.expressions import Column, columns_of
-from jaxcount.model.spec import Model
+from jaxcount.model.spec import Model, Sample
 
 _MOST_NAMED = 8
 # Fewer structural zeros than this are none.
@@ -28,7 +29,7 @@ def fit_notes(solution: Solution, estimates: Estimates, rows: Rows) -> list[str]
     return [
         *_of_search(solution),
         *_of_classes(solution, estimates),
-        *separation_notes(estimates.model, rows, solution.objective.sample.y),
+        *separation_notes(estimates.model, rows, solution.objective.sample),
         *_of_inflation(solution, estimates),
         *_of_parameters(estimates),
     ]
@@ -80,14 +81,36 @@ def _of_classes(solution: Solution, estimates: Estimates) -> Iterator[str]:
         yield f"Classes {a} and {b} are twins: the data cannot tell them apart. Fit fewer classes."
 
 
-def separation_notes(model: Model, rows: Rows, y: np.ndarray) -> Iterator[str]:
+def separation_notes(model: Model, rows: Rows, sample: Sample) -> Iterator[str]:
     """Groups of rows whose outcomes push a coefficient to infinity."""
+    outcome = model.repeated
+    y, _, trials = sample.observed(outcome)
     only_zeros, no_zeros = ("has only zeros", y > 0), ("has no zeros", y == 0)
-    exceptions = {"nonzero": [only_zeros, no_zeros], "inflation": [only_zeros, no_zeros]}
-    exceptions["count"] = {"log": [only_zeros], "logit": [only_zeros, no_zeros]}.get(model.family.link, [])
-    if model.zero_part == "nonzero":
-        exceptions["count"] = [only_zeros, ("has only ones among its positive counts", y > 1)]
-    for part in model.row_parts:
+    edges = [only_zeros] if outcome.family.support.is_whole else []
+    if outcome.family.support.is_binary:
+        edges.append(no_zeros)
+    if outcome.zero_part == "nonzero":
+        edges.append(("has only ones among its positive counts", y > 1))
+    # A zero part can account for any zeros.
+    is_excused = (y == 0) & bool(outcome.zero_part)
+    if outcome.trials_part:
+        edges.append(
+            (
+                "always equals its trials" + ", or is zero" * bool(outcome.zero_part),
+                (y < trials) & ~is_excused,
+            )
+        )
+    if outcome.floor > -np.inf:
+        edges.append(("is always at its floor", y > outcome.floor))
+    if outcome.ceiling < np.inf:
+        edges.append(
+            (
+                "is always at its ceiling" + ", or zero" * bool(outcome.zero_part),
+                (y < outcome.ceiling) & ~is_excused,
+            )
+        )
+    exceptions = {"count": edges} | ({outcome.zero_part: [only_zeros, no_zeros]} if outcome.zero_part else {})
+    for part in exceptions:
         consequence = f"so the {part} part has no finite estimate there (separation)."
         if faults := [fault for fault, exception in exceptions[part] if not exception.any()]:
             yield f"The outcome {faults[0]}, {consequence}"
@@ -172,8 +195,10 @@ def _of_parameters(estimates: Estimates) -> Iterator[str]:
             "A simpler random term fits as well; the other standard errors hold."
         )
     if "dispersion" in boundaries:
+        families = (outcome.family for outcome in estimates.model.outcomes)
+        limit = " or ".join(dict.fromkeys(FAMILIES[own.plain].title for own in families if own.plain))
         yield (
-            f"On the boundary, at the Poisson limit: {_some(boundaries['dispersion'])}. The counts show no "
+            f"On the boundary, at the {limit} limit: {_some(boundaries['dispersion'])}. The counts show no "
             "overdispersion; the other standard errors hold."
         )
     if undetermined:

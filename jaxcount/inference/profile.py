@@ -15,6 +15,7 @@ from jaxcount.estimation.newton import climb
 from jaxcount.estimation.objective import Curvature, Objective, Point
 from jaxcount.estimation.rules import Nodes
 from jaxcount.estimation.solution import Solution
+from jaxcount.inference.complex_steps import slopes_along
 from jaxcount.inference.estimates import Estimates, wald_scale
 
 _STIFFNESS = 100.0
@@ -47,8 +48,7 @@ class _Pulled:
 
 
 def _linearise(measure: Callable[[np.ndarray], np.ndarray], free: np.ndarray) -> tuple[float, np.ndarray]:
-    values = measure(free + 1e-30j * np.eye(len(free)))
-    return values[0].real, values.imag * 1e30
+    return float(measure(free)), slopes_along(measure, free, np.eye(len(free)))
 
 
 def profile_interval(solution: Solution, estimates: Estimates, row: int, level: float) -> tuple[float, float]:
@@ -56,11 +56,10 @@ def profile_interval(solution: Solution, estimates: Estimates, row: int, level: 
     layout = solution.objective.layout
     _, klass, position = estimates.rows[row]
     slot = layout.slots.slots[position]
-    if slot.part != "membership" and layout.slots.constraints[0][klass, position] < 0:
+    if layout.slots.is_held[klass, position]:
         return np.nan, np.nan
-    family = layout.model.family_of(slot.owner) if slot.kind == "dispersion" else None
     # Overdispersion is profiled in its coordinate, where the Poisson limit is zero.
-    in_coordinate = family is not None and family.link == "log"
+    in_coordinate = layout.slots.has_boundary(slot)
 
     def of_raw(raw: np.ndarray) -> np.ndarray:
         return np.sqrt(raw[..., klass, position] ** 2) if in_coordinate else estimates.of_rows(raw)[..., row]
@@ -74,8 +73,8 @@ def profile_interval(solution: Solution, estimates: Estimates, row: int, level: 
     ends = np.array(
         [_end(solution, lambda free: of_raw(layout.raw(free)), edge, error, unit, level) for edge in edges]
     )
-    if family is not None and in_coordinate:
-        ends = np.sort(family.natural(ends))
+    if in_coordinate:
+        ends = np.sort(layout.slots.dispersion_of(slot).natural(ends))
         ends = np.where(ends > 1e9, np.inf, np.where(ends < 1e-9, 0, ends))
     return float(ends[0]), float(ends[1])
 
@@ -84,7 +83,7 @@ def _end(
     solution: Solution, measure: Callable, edge: float, error: float, unit: float, level: float
 ) -> float:
     """Where the root of the deviance reaches its critical value, between the estimate and `edge`."""
-    objective, summit = solution.objective, solution.summit
+    objective, summit = solution.objective.warmed(), solution.summit
     nodes, critical = summit.point.nodes, ndtri((1 + level) / 2)
     estimate = float(measure(summit.point.free))
     direction, room = (1 if edge > 0 else -1), abs(edge - estimate)

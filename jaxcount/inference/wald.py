@@ -14,7 +14,6 @@ from jaxcount.model.spec import Model
 
 _TEST = ["chi2", "df", "p_value"]
 _DEPENDENT = 1e-11
-_RATIOS: dict[str | None, str] = {"log": "rate", "logit": "odds"}
 
 
 def wald_columns(estimate: np.ndarray, error: np.ndarray, level: float) -> dict[str, np.ndarray]:
@@ -61,8 +60,10 @@ def term_tests(estimates: Estimates) -> pd.DataFrame:
 def ratio_table(estimates: Estimates, level: float) -> pd.DataFrame:
     table = estimates.table(level)
     slots = [estimates.slots.slots[position] for _, _, position in estimates.rows]
-    links = [estimates.model.link_of(slot.part) if slot.kind == "coefficient" else None for slot in slots]
-    table.insert(3, "kind", [_RATIOS.get(link) for link in links])
+    kinds = [
+        estimates.model.link_of(slot.part).ratio if slot.kind == "coefficient" else None for slot in slots
+    ]
+    table.insert(3, "kind", kinds)
     table = table.dropna(subset="kind").drop(columns=["std_error", "z"]).rename(columns={"estimate": "ratio"})
     with np.errstate(over="ignore"):
         return table.assign(**{name: np.exp(table[name]) for name in ("ratio", "ci_low", "ci_high")})
@@ -100,10 +101,11 @@ def class_tests(estimates: Estimates, key: str | None, level: float) -> pd.DataF
     values = to_scale(natural, scales)
     with np.errstate(invalid="ignore"):
         slopes = estimates.slopes(estimates.reported) * scale_slope(natural, scales)[..., None]
-    source, rows = slots.constraints[0], []
+    source, rows = slots.sources[0], []
     for position in positions:
         slot, owners = slots.slots[position], np.flatnonzero(slots.active[:, position])
-        if len(set(source[owners, position])) < 2 or (key is None and slot.part == "membership"):
+        is_one = len(np.unique(slots.span[1][owners, position], axis=0)) < 2
+        if is_one or (key is None and slot.part == "membership"):
             continue
         name = slot.part, slot.term, scales[position]
         value, slope = values[:, position], slopes[:, position]

@@ -6,20 +6,40 @@ Gauss-Hermite's grow with the variance.
 
 from collections.abc import Callable
 from functools import cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
-# The first axis of an array of moments. An average ends with its value, after any slopes in these.
-MOMENTS, VALUE = 6, -1
-CENTRE, VARIANCE, ZERO_CENTRE, ZERO_VARIANCE, COVARIANCE, LOG_DISPERSION = range(MOMENTS)
-
-# A bounded function of the count part's predictor and the dispersion.
-Factor = Callable[[np.ndarray, np.ndarray], np.ndarray]
+# The first axis of an array of moments, which stops after the last that a model needs. An average ends
+# with its value, after any slopes in these.
+CENTRE, VARIANCE, ZERO_CENTRE, ZERO_VARIANCE, COVARIANCE, LOG_DISPERSION, TRIALS = range(7)
+DISPERSION_VARIANCE, DISPERSION_WITH_COUNT, DISPERSION_WITH_ZERO = range(7, 10)
+VALUE = -1
 
 _LOG_ACCURACY = 17
 _STEEPEST = 32
 _CELLS_AT_ONCE = 1 << 16
 _STEP = 1e-3
+_DISPERSION_NODES = 15
+
+
+class Given(NamedTuple):
+    """What decides a row's distribution. The dispersion is on the scale that is reported."""
+
+    eta: np.ndarray
+    dispersion: np.ndarray
+    trials: np.ndarray
+
+    def take(self, rows: np.ndarray) -> "Given":
+        return Given(*(values[rows] for values in self))
+
+
+class Factor(NamedTuple):
+    """A function of a row that does not grow exponentially."""
+
+    function: Callable[[Given], np.ndarray]
+    # From the dispersion: against a logistic curve. A factor such as 1 - exp(-exp(eta)) is twice as steep.
+    steepness: Callable[[np.ndarray], Any] = lambda dispersion: 2.0
 
 
 def normal_average(factor: Factor | None, sign: int, moments: np.ndarray, slopes: bool) -> np.ndarray:
@@ -27,15 +47,15 @@ def normal_average(factor: Factor | None, sign: int, moments: np.ndarray, slopes
 
     The slopes in the variances are the means of second derivatives (Price's theorem), so they hold at zero.
     """
-    result = np.zeros((1 + MOMENTS * slopes, moments.shape[1]))
+    result = np.zeros((1 + len(moments) * slopes, moments.shape[1]))
     if factor is None and not sign:
         result[VALUE] = 1
         return result
     sd = np.sqrt(moments[VARIANCE]) * (factor is not None)
     along = np.divide(moments[COVARIANCE], sd, out=np.zeros_like(sd), where=sd > 0)
     across = np.sqrt(np.maximum(moments[ZERO_VARIANCE] - along**2, 0)) * abs(sign)
-    # A factor such as 1 - exp(-exp(eta)) is twice as steep as a logistic curve.
-    steepness = np.nan_to_num([np.maximum(2 * sd, np.abs(along)), across])
+    own_steepness = factor.steepness(np.exp(moments[LOG_DISPERSION])) if factor else 0
+    steepness = np.nan_to_num([np.maximum(own_steepness * sd, np.abs(along)), across])
     outer, inner = np.ceil(2 * np.minimum(steepness, _STEEPEST)).astype(int)
     # Each row has the rule that it needs, so that its result does not depend on the other rows.
     rules = outer * (2 * _STEEPEST + 1) + inner
@@ -48,12 +68,12 @@ def normal_average(factor: Factor | None, sign: int, moments: np.ndarray, slopes
             own = moments[:, rows, None]
             eta = own[CENTRE] + sd[rows, None] * nodes
             logits = own[ZERO_CENTRE] + (along[rows, None] * nodes if correlated else 0)
-            f = _factor_terms(factor, eta, own[LOG_DISPERSION], slopes)
+            f = _factor_terms(factor, Given(eta, np.exp(own[LOG_DISPERSION]), trials_of(own)), slopes)
             p = _logistic_terms(sign, logits, across[rows, None], inner_rule, slopes)
             result[VALUE, rows] = (f[0] * p[0]) @ weights
             if slopes:
                 terms = (f[1] * p[0], f[2] * p[0] / 2, f[0] * p[1], f[0] * p[2] / 2, f[1] * p[1], f[3] * p[0])
-                result[:MOMENTS, rows] = [term @ weights for term in terms]
+                result[: len(terms), rows] = [term @ weights for term in terms]
     return result
 
 
@@ -70,6 +90,49 @@ def tilted_average(factor: Factor | None, sign: int, moments: np.ndarray, slopes
     return result * np.exp(np.minimum(moments[CENTRE] + moments[VARIANCE] / 2, 600))
 
 
+def over_dispersions(
+    average: Callable[[np.ndarray], np.ndarray], moments: np.ndarray, slopes: bool
+) -> np.ndarray:
+    """An `average` at a given dispersion, taken over a normal log dispersion too.
+
+    Given that, the other two predictors are normal with less variance. The slopes in its second moments are
+    again Price's: the changes, as the log dispersion moves, of the slopes in the three centres.
+    """
+    sd = np.sqrt(moments[DISPERSION_VARIANCE])
+    with_count, with_zero = (
+        np.divide(moments[own], sd, out=np.zeros_like(sd), where=sd > 0)
+        for own in (DISPERSION_WITH_COUNT, DISPERSION_WITH_ZERO)
+    )
+    given = moments.copy()
+    given[VARIANCE] = np.maximum(moments[VARIANCE] - with_count**2, 0)
+    given[ZERO_VARIANCE] = np.maximum(moments[ZERO_VARIANCE] - with_zero**2, 0)
+    given[COVARIANCE] -= with_count * with_zero
+    nodes, weights = np.polynomial.hermite_e.hermegauss(_DISPERSION_NODES)
+    centres = [LOG_DISPERSION, CENTRE, ZERO_CENTRE]
+
+    def shifted(by: float) -> np.ndarray:
+        total = np.zeros(())
+        for node, weight in zip(nodes, weights / weights.sum(), strict=True):
+            given[centres] = moments[centres] + node * np.array([sd, with_count, with_zero])
+            given[LOG_DISPERSION] += by
+            total = total + weight * average(given)
+        return total
+
+    result = shifted(0)
+    if slopes:
+        changes = (shifted(_STEP) - shifted(-_STEP))[centres] / (2 * _STEP)
+        result[[DISPERSION_VARIANCE, DISPERSION_WITH_COUNT, DISPERSION_WITH_ZERO]] = changes * [
+            [0.5],
+            [1],
+            [1],
+        ]
+    return result
+
+
+def trials_of(moments: np.ndarray) -> np.ndarray:
+    return moments[TRIALS] if len(moments) > TRIALS else np.ones(())
+
+
 @cache
 def _trapezoid(steepness: float) -> tuple[np.ndarray, np.ndarray]:
     """Standard normal nodes and weights, for a function that is analytic within pi / steepness of them."""
@@ -84,22 +147,28 @@ def _trapezoid(steepness: float) -> tuple[np.ndarray, np.ndarray]:
     return nodes, weights / weights.sum()
 
 
-def _factor_terms(
-    factor: Factor | None, eta: np.ndarray, log_dispersion: np.ndarray, slopes: bool
-) -> list[np.ndarray]:
+def _factor_terms(factor: Factor | None, given: Given, slopes: bool) -> list[np.ndarray]:
     """The factor, two derivatives in eta, and one in the log dispersion.
 
     These are central differences: NumPy's complex log1p loses the negative binomial near its Poisson limit.
     """
+    eta, dispersion, trials = given
     if factor is None:
         return [np.ones_like(eta), *[np.zeros_like(eta)] * 3]
-    dispersion = np.exp(log_dispersion)
-    here = factor(eta, dispersion)
+    here = factor.function(given)
     if not slopes:
         return [here]
-    above, below = factor(eta + _STEP, dispersion), factor(eta - _STEP, dispersion)
-    spread = factor(eta, dispersion * np.exp(_STEP)) - factor(eta, dispersion * np.exp(-_STEP))
-    return [here, (above - below) / (2 * _STEP), (above - 2 * here + below) / _STEP**2, spread / (2 * _STEP)]
+    step = 2 * _STEP / factor.steepness(dispersion)
+    above, below = (factor.function(Given(eta + own, dispersion, trials)) for own in (step, -step))
+    wider, narrower = (
+        factor.function(Given(eta, dispersion * np.exp(own), trials)) for own in (_STEP, -_STEP)
+    )
+    return [
+        here,
+        (above - below) / (2 * step),
+        (above - 2 * here + below) / step**2,
+        (wider - narrower) / (2 * _STEP),
+    ]
 
 
 def _logistic_terms(

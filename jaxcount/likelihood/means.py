@@ -1,28 +1,28 @@
 """Each class's mean and chance of a non-zero count on a row, and the order of classes that follows."""
 
 from collections.abc import Mapping
-from functools import partial
+from itertools import combinations_with_replacement
 
 import numpy as np
-from scipy.special import expit
 
 from jaxcount.likelihood import averages
-from jaxcount.likelihood.averages import (
-    CENTRE,
-    MOMENTS,
-    VALUE,
-    VARIANCE,
-    normal_average,
-    safe_exp,
-    tilted_average,
-)
-from jaxcount.likelihood.families import CountFamily
+from jaxcount.likelihood.averages import LOG_DISPERSION, TRIALS, VALUE, VARIANCE, Factor, normal_average
+from jaxcount.likelihood.families.base import Limits
 from jaxcount.model.design import Design
 from jaxcount.model.layout import Layout
 from jaxcount.model.padding import distinct_rows
-from jaxcount.model.spec import Model, Sample, Values
+from jaxcount.model.spec import Model, Outcome, Sample, Values
 
 _SIGNS = {None: 0, "nonzero": 1, "inflation": -1}
+# By the first moments of their two predictors.
+_SECOND_MOMENTS = {
+    (averages.CENTRE, averages.CENTRE): VARIANCE,
+    (averages.CENTRE, averages.ZERO_CENTRE): averages.COVARIANCE,
+    (averages.ZERO_CENTRE, averages.ZERO_CENTRE): averages.ZERO_VARIANCE,
+    (averages.CENTRE, LOG_DISPERSION): averages.DISPERSION_WITH_COUNT,
+    (averages.ZERO_CENTRE, LOG_DISPERSION): averages.DISPERSION_WITH_ZERO,
+    (LOG_DISPERSION, LOG_DISPERSION): averages.DISPERSION_VARIANCE,
+}
 
 
 def effect_covariances(values: Values) -> np.ndarray:
@@ -30,129 +30,139 @@ def effect_covariances(values: Values) -> np.ndarray:
     return values.loadings @ values.loadings.mT
 
 
-def dispersion_moments(model: Model, values: Values, outcome: str) -> tuple[np.ndarray, np.ndarray]:
-    """By class: the variance of the row effect, and the logarithm of any other dispersion of a count."""
-    family, none = model.family_of(outcome), np.zeros(values.loadings.shape[:-2])
-    if family.has_row_effect:
-        return values.dispersion[outcome] ** 2, none
-    return none, np.log(values.dispersion[outcome]) if family.dispersion and family.link == "log" else none
-
-
-def predictor_parts(model: Model, outcome: str) -> tuple[str, ...]:
-    return model.row_parts if outcome == "count" else (outcome,)
+def log_dispersions(values: Values, outcome: Outcome) -> np.ndarray:
+    """By class; zero unless the outcome has one dispersion in each."""
+    if not outcome.has_one_dispersion:
+        return np.zeros(values.loadings.shape[:-2])
+    return np.log(values.dispersion[outcome.name] ** 2 + 1e-200) / 2
 
 
 def row_moments(
     model: Model,
     values: Values,
     designs: Mapping[str, Design],
-    outcome: str,
+    outcome: Outcome,
     covariances: np.ndarray,
     means: np.ndarray | None = None,
 ) -> np.ndarray:
-    """[moment, row, class], for person effects with these covariances and means, which may differ by row."""
-    parts = predictor_parts(model, outcome)
-    moments = np.zeros((MOMENTS, len(designs[outcome].offset), model.classes))
-    for centre, part in centre_terms(parts):
+    """[moment, row, class], for person effects with these covariances and means, which may differ by row.
+
+    Without the design of the trials, there is one trial.
+    """
+    seconds = covariance_terms(model, outcome)
+    last = max([TRIALS if outcome.trials_part else LOG_DISPERSION, *(moment for moment, _, _ in seconds)])
+    size = last + 1 if last <= TRIALS else averages.DISPERSION_WITH_ZERO + 1
+    moments = np.zeros((size, len(designs[outcome.name].offset), model.classes))
+    moments[LOG_DISPERSION] = log_dispersions(values, outcome)
+    if size > TRIALS:
+        moments[TRIALS] = (
+            designs[str(outcome.trials_part)].offset[:, None] if outcome.trials_part in designs else 1
+        )
+    for centre, part in centre_terms(outcome):
         design = designs[part]
         moments[centre] = design.fixed @ values.coefficients[part].T + design.offset[:, None]
         if means is not None:
             moments[centre] += np.einsum("re,rke->rk", design.random, means[..., model.effects_of(part)])
-    for moment, first, second in covariance_terms(parts):
+    for moment, first, second in seconds:
         block = covariances[..., model.effects_of(first), :][..., model.effects_of(second)]
-        moments[moment] = np.einsum(
-            "...e,...kef,...f->...k", designs[first].random, block, designs[second].random
-        )
-    for variance in (VARIANCE, averages.ZERO_VARIANCE):
-        moments[variance] = np.maximum(moments[variance], 0)
-    row_variance, moments[averages.LOG_DISPERSION] = dispersion_moments(model, values, outcome)
-    moments[VARIANCE] += row_variance
+        own = np.einsum("...e,...kef,...f->...k", designs[first].random, block, designs[second].random)
+        moments[moment] = np.maximum(own, 0) if first == second else own
     return moments
 
 
-def centre_terms(parts: tuple[str, ...]) -> list[tuple[int, str]]:
-    """The first moments of these predictors, each with its part."""
-    return list(zip((CENTRE, averages.ZERO_CENTRE), parts, strict=False))
+def centre_terms(outcome: Outcome) -> list[tuple[int, str]]:
+    """The first moments of its predictors, each with its part."""
+    parts = {
+        averages.CENTRE: outcome.name,
+        averages.ZERO_CENTRE: outcome.zero_part,
+        LOG_DISPERSION: outcome.dispersion_part,
+    }
+    return [(moment, part) for moment, part in parts.items() if part]
 
 
-def covariance_terms(parts: tuple[str, ...]) -> list[tuple[int, str, str]]:
-    """The second moments of these predictors, each with its two parts."""
-    terms = [(VARIANCE, parts[0], parts[0])]
-    for zero in parts[1:]:
-        terms += [(averages.ZERO_VARIANCE, zero, zero), (averages.COVARIANCE, parts[0], zero)]
-    return terms
+def covariance_terms(model: Model, outcome: Outcome) -> list[tuple[int, str, str]]:
+    """The second moments of those predictors that have random effects, each with its two parts."""
+    varying = [(moment, part) for moment, part in centre_terms(outcome) if model.effects_of(part)]
+    return [
+        (_SECOND_MOMENTS[a, b], one, other)
+        for (a, one), (b, other) in combinations_with_replacement(varying, 2)
+    ]
 
 
 def class_averages(
-    model: Model, moments: np.ndarray, outcome: str, kind: str, slopes: bool = False
+    model: Model, moments: np.ndarray, outcome: Outcome, kind: str, slopes: bool = False
 ) -> np.ndarray:
-    """The "mean" or the "nonzero" chance: [any slope in each moment and then the value, row, class]."""
-    family, zero_part = model.family_of(outcome), model.zero_part if outcome == "count" else None
-    flat, sign = moments.reshape(len(moments), -1), _SIGNS[zero_part]
-    if family.link == "identity":
-        result = np.zeros((1 + MOMENTS * slopes, flat.shape[1]))
-        result[CENTRE] = 1
-        result[VALUE] = flat[CENTRE]
-    elif family.link == "logit":
-        result = normal_average(lambda eta, _: expit(eta), 0, flat, slopes)
-    elif kind == "nonzero":
-        factor = None if zero_part == "nonzero" else partial(_chance_of_nonzero, family)
-        result = normal_average(factor, sign, flat, slopes)
-    elif zero_part == "nonzero":
-        # A truncated mean is 1 + mean times a bounded factor, and each summand has its mass elsewhere.
-        factor = partial(_truncation_factor, family)
-        result = normal_average(factor, sign, flat, slopes) + tilted_average(factor, sign, flat, slopes)
+    """[any slope in each moment and then the value, row, class]
+
+    Of the "mean", the "latent" mean without censoring, the "share" of the trials, or the "nonzero" chance.
+    """
+    flat = moments.reshape(len(moments), -1)
+
+    def at_dispersion(moments: np.ndarray) -> np.ndarray:
+        if not outcome.family.has_row_effect:
+            return _average(outcome, kind, moments, slopes)
+        variance, widened = np.exp(2 * moments[LOG_DISPERSION]), moments.copy()
+        widened[VARIANCE] += variance
+        result = _average(outcome, kind, widened, slopes)
+        if slopes:
+            result[LOG_DISPERSION] = 2 * variance * result[VARIANCE]
+        return result
+
+    is_censored = outcome.is_censored and kind != "latent"
+    depends = kind == "nonzero" or is_censored or outcome.zero_part == "nonzero"
+    if depends and len(moments) > averages.DISPERSION_VARIANCE:
+        result = averages.over_dispersions(at_dispersion, flat, slopes)
     else:
-        result = tilted_average(None, sign, flat, slopes)
+        result = at_dispersion(flat)
+    if kind == "share":
+        result = result / np.where(flat[TRIALS] > 0, flat[TRIALS], np.nan)
     result = result.reshape(-1, *moments.shape[1:])
-    if outcome == "count" and model.never_users:
+    if outcome is model.repeated and model.never_users:
         result[..., 0] = 0
     return result
 
 
-def _chance_of_nonzero(family: CountFamily, eta: np.ndarray, dispersion: np.ndarray) -> np.ndarray:
-    return family.chance_of_nonzero(safe_exp(eta), dispersion)
-
-
-def _truncation_factor(family: CountFamily, eta: np.ndarray, dispersion: np.ndarray) -> np.ndarray:
-    mean = safe_exp(eta)
-    return mean / (1 + mean) / family.chance_of_nonzero(mean, dispersion)
+def _average(outcome: Outcome, kind: str, moments: np.ndarray, slopes: bool) -> np.ndarray:
+    family, sign, has_hurdle = outcome.family, _SIGNS[outcome.zero_part], outcome.zero_part == "nonzero"
+    if kind == "nonzero" and not family.support.is_binary:
+        return normal_average(None if has_hurdle else Factor(family.chance_of_nonzero), sign, moments, slopes)
+    if outcome.is_censored and kind != "latent":
+        mean = family.censored_mean(Limits(outcome.floor, outcome.ceiling))
+        return normal_average(family.among_positives(mean) if has_hurdle else mean, sign, moments, slopes)
+    return (family.average_positive if has_hurdle else family.average)(sign, moments, slopes)
 
 
 def population_means(
     model: Model, values: Values, designs: Mapping[str, Design], kind: str = "mean"
 ) -> np.ndarray:
-    """[row, class], averaged over the person and row effects. `kind` may also be "nonzero"."""
-    moments = row_moments(model, values, designs, "count", effect_covariances(values))
-    return class_averages(model, moments, "count", kind)[VALUE]
+    """[row, class], averaged over the person and row effects."""
+    moments = row_moments(model, values, designs, model.repeated, effect_covariances(values))
+    return class_averages(model, moments, model.repeated, kind)[VALUE]
 
 
 def typical_means(model: Model, values: Values, designs: Mapping[str, Design]) -> np.ndarray:
     """[row, class], with the person and row effects at zero."""
-    moments = row_moments(model, values, designs, "count", np.zeros_like(values.loadings))
-    moments[VARIANCE] = 0
-    return class_averages(model, moments, "count", "mean")[VALUE]
+    moments = row_moments(model, values, designs, model.repeated, np.zeros_like(values.loadings))
+    if model.family.has_row_effect:
+        moments[LOG_DISPERSION] = -np.inf
+    return class_averages(model, moments, model.repeated, "mean")[VALUE]
 
 
 def distinct_designs(model: Model, sample: Sample) -> tuple[np.ndarray, dict[str, Design]]:
     """Each row's place among the distinct rows of the designs, and those rows."""
-    designs = {part: sample.designs[part] for part in model.row_parts}
+    designs = {part: sample.designs[part] for part in model.repeated.parts}
     codes, examples = distinct_rows([c for design in designs.values() for c in design.columns], len(sample.y))
     return codes, {part: design.take(examples) for part, design in designs.items()}
 
 
 def relabel(layout: Layout, sample: Sample, free: np.ndarray) -> np.ndarray:
     """Sort classes of the same form from the lowest fitted mean to the highest."""
-    model, (source, constants) = layout.model, layout.slots.constraints
+    model, kinds = layout.model, layout.slots.kinds
     if model.classes == 1:
         return free
     codes, distinct = distinct_designs(model, sample)
     counts = np.bincount(codes, sample.weights[sample.person])
     totals = counts @ population_means(model, layout.slots.values(layout.raw(free)), distinct)
-
-    own = [slot.part != "membership" for slot in layout.slots.slots]
-    forms = np.hstack([layout.slots.active, (source < 0)[:, own], constants])
-    kinds = np.unique(forms, axis=0, return_inverse=True)[1].ravel()
     order = np.empty(model.classes, int)
     order[np.argsort(kinds, kind="stable")] = np.lexsort((totals, kinds))
     return layout.free(layout.params(free)[order])

@@ -8,15 +8,16 @@ from operator import itemgetter
 import jax
 import numpy as np
 
-from jaxcount.likelihood.densities import Density, Inflated
-from jaxcount.likelihood.families import Bernoulli
+from jaxcount.likelihood.densities import Seen
+from jaxcount.likelihood.families.binomial import Bernoulli
 from jaxcount.likelihood.mixture import Panel
 from jaxcount.likelihood.persons import Block
+from jaxcount.likelihood.pieces import pieces_of
 from jaxcount.likelihood.reductions import Packer, Packing, Rows
 from jaxcount.model.design import Design
 from jaxcount.model.layout import Layout
 from jaxcount.model.padding import Bucket, make_buckets
-from jaxcount.model.spec import Sample
+from jaxcount.model.spec import EffectGroup, Sample
 
 _LOG_ZERO = -1e30
 
@@ -38,12 +39,8 @@ def make_panels(layout: Layout, samples: Sequence[Sample], packing: Packing) -> 
     model, sample = layout.model, _concatenate(samples)
     constants = np.zeros(sample.size)
     reduced, reaches = [], []
-    for parts in model.blocks:
-        terms = _term_rows(layout, sample, parts)
-        for rows in terms:
-            log_scale = np.log(layout.slots.scales.get(rows.owner, 1))
-            constants += np.bincount(rows.person, rows.density.constant(rows.y) - log_scale, sample.size)
-        effects = model.effects_of(*parts)
+    for group in model.groups:
+        terms, effects = _term_rows(layout, sample, group, constants), group.effects
         stops = [max(model.effects_of(*rows.designs).stop - effects.start, 0) for rows in terms]
         reaches.append(tuple(itertools.accumulate(stops, max)))
         packer = Packer(layout, sample, effects, packing)
@@ -66,7 +63,8 @@ def make_panels(layout: Layout, samples: Sequence[Sample], packing: Packing) -> 
     nonzero = np.bincount(sample.person, sample.y != 0, sample.size) > 0 if model.never_users else None
 
     def block(index: int, bucket: Bucket) -> Block:
-        parts = model.blocks[index]
+        parts, effects, direct = model.groups[index].parts, model.groups[index].effects, layout.slots.direct
+        pairs = sorted((i - effects.start, j - effects.start) for i, j in direct or () if i in effects)
         silenced = None if nonzero is None or parts == ("distal",) else bucket.by_person(nonzero * _LOG_ZERO)
         return Block(
             terms=tuple(term.pack(bucket) for term in reduced[index]),
@@ -74,6 +72,7 @@ def make_panels(layout: Layout, samples: Sequence[Sample], packing: Packing) -> 
             parameters=layout.blocks[index],
             reaches=reaches[index],
             loadings=layout.loadings[index],
+            direct=None if direct is None else tuple(pairs),
         )
 
     panels = [
@@ -114,25 +113,31 @@ def _concatenate(samples: Sequence[Sample]) -> Sample:
     return Sample(designs=designs, **{name: join(shifted, name) for name in names})
 
 
-def _term_rows(layout: Layout, sample: Sample, parts: tuple[str, ...]) -> list[Rows]:
-    model, scales = layout.model, layout.slots.scales
-
-    def rows(density: Density, y: np.ndarray, kept: np.ndarray | slice, *used: str) -> Rows:
-        person = np.arange(sample.size) if used[0] == "distal" else sample.person
-        scale = scales.get(used[0], 1.0)
-        own = {part: sample.designs[part].take(kept) for part in used}
-        designs = {part: replace(design, offset=design.offset / scale) for part, design in own.items()}
-        return Rows(density, used[0], y[kept] / scale, person[kept], designs)
-
-    terms, every = [], slice(None)
-    if "inflation" in parts:
-        terms.append(rows(Inflated(model.family.density), sample.y, every, "count", "inflation"))
-    elif "count" in parts and model.zero_part:
-        terms.append(rows(model.family.truncated, sample.y, sample.y > 0, "count"))
-    elif "count" in parts:
-        terms.append(rows(model.family.density, sample.y, every, "count"))
-    if "distal" in parts and sample.distal is not None:
-        terms.append(rows(model.distal_family.density, sample.distal, ~np.isnan(sample.distal), "distal"))
-    if "nonzero" in parts:
-        terms.append(rows(Bernoulli(), sample.y > 0, every, "nonzero"))
-    return terms
+def _term_rows(layout: Layout, sample: Sample, group: EffectGroup, constants: np.ndarray) -> list[Rows]:
+    """Also adds their share to each person's `constants`. A hurdle comes last, as its effects do."""
+    model, terms, hurdles = layout.model, [], []
+    for outcome in model.outcomes:
+        (y, person, trials), unit = sample.observed(outcome), layout.slots.scales.get(outcome.name, 1.0)
+        if outcome.zero_part == "nonzero" and outcome.zero_part in group.parts:
+            part = outcome.zero_part
+            hurdles.append(Rows(Bernoulli(), part, 1.0 * (y > 0), person, {part: sample.designs[part]}))
+        if outcome.name not in group.parts:
+            continue
+        mean, spread = sample.designs[outcome.name], outcome.dispersion_part
+        designs = {outcome.name: replace(mean, offset=mean.offset / unit)}
+        if outcome.zero_part == "inflation":
+            designs["inflation"] = sample.designs["inflation"]
+        if spread:
+            designs[spread] = replace(
+                sample.designs[spread], offset=sample.designs[spread].offset - np.log(unit)
+            )
+        varies = bool(spread and model.effects_of(spread))
+        for density, kept, has_units in pieces_of(outcome, y, varies):
+            own = {part: design.take(kept) for part, design in designs.items()}
+            fixed_spread = (spread, own.pop(spread)) if spread and not varies else None
+            seen = Seen(y[kept] / unit, trials[kept] if outcome.trials_part else None)
+            terms.append(Rows(density, outcome.name, seen.y, person[kept], own, fixed_spread, seen.trials))
+            constants += np.bincount(
+                person[kept], density.constant(seen) - has_units * np.log(unit), sample.size
+            )
+    return terms + hurdles

@@ -16,6 +16,7 @@ from jaxcount.likelihood.predictors import ByClass, Effects, Params
 from jaxcount.likelihood.quadrature import Rule, log_node_sum
 from jaxcount.likelihood.squares import Squares
 from jaxcount.likelihood.terms import Pooled
+from jaxcount.model.correlations import Pair, loadings_from_angles
 
 Moments = tuple[Effects, Float[Array, "effect effect klass subject"]]
 # For each term, the linear predictors around which its density was last expanded.
@@ -44,7 +45,9 @@ class Block(eqx.Module):
     # For each term, how many of the leading effects it depends on; in rising order.
     reaches: tuple[int, ...] = eqx.field(static=True)
     # (row, column) of the loadings that are parameters. They are the block's last parameters.
-    loadings: tuple[tuple[int, int], ...] = eqx.field(static=True)
+    loadings: tuple[Pair, ...] = eqx.field(static=True)
+    # None if those are a Cholesky factor. Otherwise they are angles, and these correlations are direct.
+    direct: tuple[Pair, ...] | None = eqx.field(static=True)
 
     @property
     def dimension(self) -> int:
@@ -79,7 +82,7 @@ class Block(eqx.Module):
         laplace = jnp.asarray(rule is None or rule.count == 1)
         data = (self.terms, laplace)
         if not self.dimension:
-            found = Integral(self.terms[0].log_density(prepared[0], None, row_rule), start)
+            found = Integral(_log_densities(self.terms, prepared, None, row_rule), start)
         elif self.seeks_modes:
             if search:
                 start = self._find_modes(*lax.stop_gradient((prepared, self._spread(params))), laplace, start)
@@ -138,7 +141,10 @@ class Block(eqx.Module):
         placement = np.zeros((self.dimension, self.dimension, len(self.loadings)))
         placement[(*np.transpose(self.loadings), range(len(self.loadings)))] = 1
         entries = params[:, self.parameters.stop - len(self.loadings) : self.parameters.stop]
-        return jnp.dot(placement, entries.T)
+        if self.direct is None:
+            return jnp.dot(placement, entries.T)
+        found = loadings_from_angles(dict(zip(self.loadings, entries.T, strict=True)), self.direct, jnp)
+        return jnp.dot(placement, jnp.stack([found[pair] for pair in self.loadings]))
 
     def _find_modes(self, prepared: tuple, loadings: Any, laplace: Array, start: Effects) -> Effects:
         return modes.find_mode(
@@ -172,7 +178,7 @@ def _expand(prepared: tuple, data: tuple[tuple, Array], u: Effects) -> modes.Exp
     )
 
 
-def _log_densities(terms: tuple, prepared: tuple, u: Effects, row_rule: Rule | None) -> ByClass:
+def _log_densities(terms: tuple, prepared: tuple, u: Effects | None, row_rule: Rule | None) -> ByClass:
     pairs = zip(terms, prepared, strict=True)
     return reduce(jnp.add, (term.log_density(own, u, row_rule) for term, own in pairs))
 

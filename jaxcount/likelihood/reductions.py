@@ -10,7 +10,6 @@ import numpy as np
 from jaxtyping import PyTree
 
 from jaxcount.likelihood.densities import Density
-from jaxcount.likelihood.families import Poisson
 from jaxcount.likelihood.predictors import LatentPredictor, Predictor
 from jaxcount.likelihood.squares import Squares, as_squares, suits_squares
 from jaxcount.likelihood.terms import Cells, Pooled, Table, Tally, Term
@@ -62,7 +61,18 @@ class Rows(NamedTuple):
     owner: str
     y: np.ndarray
     person: np.ndarray
+    # In the order of the density's predictors.
     designs: dict[str, Design]
+    # The part and design of a dispersion formula without random effects.
+    dispersion: tuple[str, Design] | None = None
+    trials: np.ndarray | None = None
+
+    @property
+    def columns(self) -> list[np.ndarray]:
+        """All that a row's density depends on, apart from its outcome."""
+        designs = [*self.designs.values(), *(self.dispersion or ())[1:]]
+        known = [] if self.trials is None else [self.trials]
+        return [*(column for design in designs for column in design.columns), *known]
 
 
 class Reduced(NamedTuple):
@@ -99,21 +109,28 @@ class Packer:
             return few_distinct_rows(columns, count, most) if self.packing.tables else None
 
         design = rows.designs[rows.owner]
-        if alone and rows.density == Poisson() and len(self.effects) <= 1 and (design.random == 1).all():
+        if alone and rows.density.pools_rows and len(self.effects) <= 1 and (design.random == 1).all():
             table = entries(list(design.fixed.T), largest_table)
             nothing_to_pool = not (table or self.effects) and count <= self.sample.size
             return self._cells(rows) if nothing_to_pool else self._pooled(rows, table)
-        if self.packing.squares and alone and self.effects and rows.density.is_quadratic:
+        if (
+            self.packing.squares
+            and alone
+            and self.effects
+            and rows.density.is_quadratic
+            and not rows.dispersion
+        ):
             return self._squares(rows)
-        columns = [column for design in rows.designs.values() for column in design.columns]
-        reduced, counts = None, None
+        columns, reduced, counts = rows.columns, None, None
         # The kernel may then be known at a few counts only, and the costly rest is found once for each.
         needs_tally = rows.density.kernel_is_linear and rows.owner in self.layout.dispersions
         if needs_tally:
             counts = entries([rows.y], largest_table)
         if not self.effects and count:
             most = min(largest_table, count / 2)
-            anchors = _anchors(rows, self.packing.squares) if counts or not needs_tally else None
+            # Anchors stand in for the kernel alone, so what else depends on the count must be in a tally.
+            is_covered = counts or rows.density.is_quadratic or not (needs_tally or rows.dispersion)
+            anchors = _anchors(rows, self.packing.squares) if is_covered else None
             if anchors and (table := entries(columns, most / len(anchors.y))):
                 reduced = self._anchored_table(rows, table, anchors)
             elif table := entries([*columns, rows.y], most):
@@ -227,13 +244,15 @@ class Packer:
         return Cells(
             y=_masked(y, index),
             weight=_masked(weight, index),
-            predictors=tuple(self._predictor(rows, part, index) for part in rows.designs),
+            predictors=tuple(self._predictor(rows, *own, index) for own in rows.designs.items()),
             density=rows.density,
             dispersion=self.layout.dispersions.get(rows.owner),
+            dispersion_predictor=self._predictor(rows, *rows.dispersion, index) if rows.dispersion else None,
+            trials=None if rows.trials is None else by_cell(rows.trials, index),
         )
 
-    def _predictor(self, rows: Rows, part: str, index: np.ndarray) -> Predictor | LatentPredictor:
-        layout, design = self.layout, rows.designs[part]
+    def _predictor(self, rows: Rows, part: str, design: Design, index: np.ndarray) -> Any:
+        layout = self.layout
         own = layout.model.effects_of(part)
         predictor = Predictor(
             fixed=by_cell(design.fixed, index, layout.whiten_fixed[part]),

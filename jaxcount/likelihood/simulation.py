@@ -5,7 +5,10 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import expit, softmax
 
-from jaxcount.model.spec import Model, Sample, Values
+from jaxcount.likelihood.averages import Given, safe_exp
+from jaxcount.model.spec import Model, Outcome, Sample, Values
+
+_SURELY_AT_CEILING = 25
 
 
 def class_priors(values: Values, sample: Sample) -> np.ndarray:
@@ -33,27 +36,30 @@ def draw_sample(
             fixed + design.offset + (design.random * effects[:, model.effects_of(part)][person]).sum(axis=1)
         )
 
-    def dispersion(part: str, person: np.ndarray) -> np.ndarray:
-        return values.dispersion.get(part, np.zeros(model.classes))[klass[person]]
-
-    person = sample.person
-    counted = (klass[person] > 0) | (not model.never_users)
-    if model.zero_part:
-        happens = rng.random(len(person)) < expit(predictor(model.zero_part, person))
-        counted &= happens if model.zero_part == "nonzero" else ~happens
-    draw = model.family.draw_positive if model.zero_part == "nonzero" else model.family.draw
-    y = np.zeros(len(person))
-    eta = np.minimum(predictor("count", person)[counted], largest_eta)
-    y[counted] = draw(rng, eta, dispersion("count", person)[counted])
-
-    distal = None
-    if sample.distal is not None:
-        everyone = np.arange(sample.size)
-        eta = predictor("distal", everyone)
-        if sample.latent is not None:
+    def draw(outcome: Outcome) -> np.ndarray:
+        family, (_, person, trials) = outcome.family, sample.observed(outcome)
+        counted = (klass[person] > 0) | (outcome.is_per_person or not model.never_users)
+        if outcome.zero_part:
+            happens = rng.random(len(person)) < expit(predictor(outcome.zero_part, person))
+            counted &= happens if outcome.zero_part == "nonzero" else ~happens
+        eta = np.minimum(predictor(outcome.name, person), largest_eta)
+        if outcome.is_per_person and sample.latent is not None:
             latent = np.einsum("iec,ic->ie", sample.latent, values.coefficients["count"][klass])
-            latent += effects[:, model.effects_of("count")]
-            eta += (latent * values.coefficients["latent"][klass]).sum(axis=1)
-        drawn = model.distal_family.draw(rng, eta, dispersion("distal", everyone))
-        distal = np.where(np.isnan(sample.distal), np.nan, drawn)
+            eta += (
+                (latent + effects[:, model.effects_of("count")]) * values.coefficients["latent"][klass]
+            ).sum(axis=1)
+        if outcome.dispersion_part:
+            dispersion = safe_exp(predictor(outcome.dispersion_part, person))
+        else:
+            dispersion = values.dispersion.get(outcome.name, np.zeros(model.classes))[klass[person]]
+        if family.is_exponential and outcome.is_censored:
+            # So large a mean is at the ceiling whatever it is.
+            eta = np.minimum(eta, _SURELY_AT_CEILING)
+        y, given = np.zeros(len(person)), Given(eta, dispersion, trials).take(counted)
+        y[counted] = (family.draw_positive if outcome.zero_part == "nonzero" else family.draw)(rng, given)
+        return np.clip(y, outcome.floor, outcome.ceiling) if outcome.is_censored else y
+
+    y, distal = draw(model.repeated), None
+    if sample.distal is not None:
+        distal = np.where(np.isnan(sample.distal), np.nan, draw(model.outcome_of("distal")))
     return replace(sample, y=y, distal=distal), klass

@@ -7,8 +7,9 @@ All work in the precision that they are traced in.
 """
 
 import math
+from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -21,6 +22,8 @@ from jaxcount.likelihood.fusion import fusion, stored
 # Stirling's series for log gamma, as (power of 1 / x, coefficient). From x = 8 its error is 2e-13.
 _STIRLING = ((1, 1 / 12), (3, -1 / 360), (5, 1 / 1260), (7, -1 / 1680), (9, 1 / 1188))
 _SHIFT = 8
+# In SDs.
+_FAR = 8.0
 
 
 class Precision(NamedTuple):
@@ -177,15 +180,33 @@ def _share_above_one_jvp(primals: Arrays, tangents: Arrays) -> tuple[Array, Arra
     return share, (1 - share) * (primals[0] - share) * tangents[1]
 
 
+def rising_ratio(y: Any, size: Any, log1p: Callable) -> Any:
+    """log(Gamma(y + size) / (Gamma(size) size**y)), exact to rounding as the size grows without bound.
+
+    It is Stirling's series at size + 8, less the logarithm of the first eight factors. In NumPy or in JAX.
+    """
+    low = size + _SHIFT
+    stirling = _odd_series(1 / (low + y)) - _odd_series(1 / low)
+    shifted = (low + y - 0.5) * log1p(y / low) + y * (log1p(_SHIFT / size) - 1) + stirling
+    # Factors are paired from the two ends, since (size + j)(size + 7 - j) = size (size + 7) + j (7 - j).
+    base, rise, excess = size * (size + _SHIFT - 1), y * (2 * size + y + _SHIFT - 1), 0.0
+    for j in range(_SHIFT // 2):
+        own = rise / (base + j * (_SHIFT - 1 - j))
+        excess = excess + own + excess * own
+    return shifted - log1p(excess)
+
+
+def _odd_series(x: Any) -> Any:
+    total = 0.0
+    for _, coefficient in reversed(_STIRLING):
+        total = total * (x * x) + coefficient
+    return total * x
+
+
 @jax.custom_jvp
 @jax.jit
 def log_rising_ratio(y: Array, log_size: Array) -> Array:
-    """log(Gamma(y + size) / (Gamma(size) size**y)), exact to rounding as the size grows without bound."""
-    size, shifts = _size_and_shifts(y, log_size)
-    low = size + _SHIFT
-    stirling = sum(c * ((low + y) ** -k - low**-k) for k, c in _STIRLING)
-    shifted = (low + y - 0.5) * _log1p(y / low) + y * (_log1p(_SHIFT / size) - 1) + stirling
-    return stored(shifted - log(jnp.prod(1 + y / (size + shifts), axis=0)))
+    return stored(rising_ratio(y, _size(log_size), _log1p))
 
 
 @log_rising_ratio.defjvp
@@ -198,8 +219,8 @@ def _log_rising_ratio_jvp(primals: Arrays, tangents: Arrays) -> tuple[Array, Arr
 @partial(jax.jit, static_argnums=0)
 def _power_sum(power: int, y: Array, log_size: Array) -> Array:
     """The sum over j < y of (size / (size + j))**power: a scaled difference of polygamma functions."""
-    size, shifts = _size_and_shifts(y, log_size)
-    near = jnp.sum((size / (size + shifts)) ** power - (size / (size + y + shifts)) ** power, axis=0)
+    size = _size(log_size)
+    near = _first_powers(power, size, size) - _first_powers(power, size, size + y)
     low, high = 1 / (size + _SHIFT), 1 / (size + _SHIFT + y)
     if power == 1:
         integral = size * _log1p(y * low)
@@ -221,9 +242,66 @@ def _power_sum_jvp(power: int, primals: Arrays, tangents: Arrays) -> tuple[Array
     return value, power * (value - _power_sum(power + 1, *primals)) * tangents[1]
 
 
-def _size_and_shifts(y: Array, log_size: Array) -> tuple[Array, np.ndarray]:
-    shifts = np.arange(_SHIFT, dtype=float).reshape(-1, *[1] * max(y.ndim, log_size.ndim))
-    return exp(lax.max(log_size, -precision().largest_exponent)), shifts
+def _first_powers(power: int, size: Array, start: Array) -> Array:
+    """The sum over j < 8 of (size / (start + j))**power, with one division for each pair of terms."""
+    base, total = start * (start + _SHIFT - 1), jnp.zeros(())
+    for j in range(_SHIFT // 2):
+        share = size / (base + j * (_SHIFT - 1 - j))
+        total = total + (share * (start + _SHIFT - 1 - j)) ** power + (share * (start + j)) ** power
+    return total
+
+
+def _size(log_size: Array) -> Array:
+    return exp(lax.max(log_size, -precision().largest_exponent))
+
+
+def vanishing_rate(rate: Callable[[Array], Array], eta: Array, exact: bool = False) -> tuple[Array, Array]:
+    """A `rate` that is proportional to exp(eta) far below zero, and its logarithm.
+
+    Unless it is `exact`, it is a difference that has no digits left there, and that proportion stands in.
+    """
+    least = -precision().largest_exponent / 2 if exact else _vanishing(precision().real)
+    log_rate = log(jnp.maximum(rate(jnp.maximum(eta, least)), precision().tiny)) + jnp.minimum(eta - least, 0)
+    return exp(log_rate), log_rate
+
+
+def vanishing_rate_in_numpy(rate: Callable[[np.ndarray], np.ndarray], eta: np.ndarray) -> np.ndarray:
+    least = _vanishing(np.float64)
+    return np.maximum(rate(np.maximum(eta, least)), 0) * np.exp(np.clip(eta - least, -300, 0))
+
+
+def _vanishing(real: type) -> float:
+    return 0.4 * math.log(np.finfo(real).eps)
+
+
+@jax.custom_jvp
+@jax.jit
+def log_normal_cdf(z: Array) -> Array:
+    far = -z * z / 2 - math.log(2 * math.pi) / 2 - log(_mills_gap(lax.min(z, -_FAR)) - lax.min(z, -_FAR))
+    return stored(jnp.where(z < -_FAR, far, log(lax.erfc(lax.max(z, -_FAR) / -math.sqrt(2)) / 2)))
+
+
+@log_normal_cdf.defjvp
+def _log_normal_cdf_jvp(primals: Arrays, tangents: Arrays) -> tuple[Array, Array]:
+    (z,) = primals
+    return log_normal_cdf(z), (_mills_gap(z) - z) * tangents[0]
+
+
+@jax.custom_jvp
+@jax.jit
+def _mills_gap(z: Array) -> Array:
+    """z + density / distribution function. Far below zero that sum cancels, and is Laplace's fraction."""
+    near, fraction = lax.max(z, -_FAR), jnp.zeros_like(z)
+    for depth in range(12, 0, -1):
+        fraction = depth / (fraction - lax.min(z, -_FAR))
+    ratio = lax.exp(-near * near / 2) * math.sqrt(2 / math.pi) / lax.erfc(near / -math.sqrt(2))
+    return stored(jnp.where(z < -_FAR, fraction, z + ratio))
+
+
+@_mills_gap.defjvp
+def _mills_gap_jvp(primals: Arrays, tangents: Arrays) -> tuple[Array, Array]:
+    gap = _mills_gap(*primals)
+    return gap, (1 - (gap - primals[0]) * gap) * tangents[0]
 
 
 def poisson_normal_mode(y: Array, log_mean: Array, variance: Array) -> Array:

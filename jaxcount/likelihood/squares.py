@@ -12,7 +12,7 @@ from jaxtyping import Float
 
 from jaxcount.likelihood import matrices, special
 from jaxcount.likelihood.densities import Density
-from jaxcount.likelihood.families import Gaussian
+from jaxcount.likelihood.families.gaussian import Gaussian
 from jaxcount.likelihood.matrices import Matrix, Vector
 from jaxcount.likelihood.predictors import ByClass, Params
 from jaxcount.likelihood.terms import Cells

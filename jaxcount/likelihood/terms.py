@@ -22,13 +22,13 @@ from jax import Array, lax
 from jaxtyping import Float, PyTree
 
 from jaxcount.likelihood import special
-from jaxcount.likelihood.densities import Density, Etas
+from jaxcount.likelihood.densities import Density, Etas, Seen
 from jaxcount.likelihood.derivatives import expand
-from jaxcount.likelihood.families import Poisson
+from jaxcount.likelihood.families.poisson import Poisson
 from jaxcount.likelihood.fusion import narrow_product, stored, sum_products, with_stored_slope
 from jaxcount.likelihood.matrices import Matrix, product, transposed_product, transposed_times
 from jaxcount.likelihood.modes import Expansion
-from jaxcount.likelihood.predictors import ByCell, ByClass, Effects, Params, times_design
+from jaxcount.likelihood.predictors import ByCell, ByClass, Effects, Params, Predictor, times_design
 from jaxcount.likelihood.quadrature import Rule
 
 # Newton's step up an exponential overshoots, and along a logistic's tail it swings.
@@ -49,7 +49,10 @@ class Cells(eqx.Module):
     weight: Float[Any, "cell subject"]
     predictors: tuple[Any, ...]
     density: Density = eqx.field(static=True)
+    # The position of a class's one dispersion; or else the predictor of its logarithm, if free of effects.
     dispersion: int | None = eqx.field(static=True)
+    dispersion_predictor: Predictor | None = None
+    trials: Float[Any, "cell subject"] | None = None
     # For the part of the density that depends on the count and the dispersion alone.
     tally: Tally | None = None
 
@@ -57,22 +60,29 @@ class Cells(eqx.Module):
     def subjects(self) -> int:
         return self.y.shape[-1]
 
+    @property
+    def seen(self) -> Seen:
+        """With an axis for the classes."""
+        return Seen(self.y[:, None], None if self.trials is None else self.trials[:, None])
+
     def prepare(self, params: Params, loadings: Any) -> tuple[ByClass | float, PyTree]:
         linears = tuple(predictor.prepare(params, loadings) for predictor in self.predictors)
-        if self.dispersion is None:
-            return 0.0, (linears, None)
-        dispersion = self.density.prepare(params[:, self.dispersion, None])
-        if self.tally is None:
-            outside = self._total(self.density.outside(self.y[:, None], dispersion))
+        if self.dispersion_predictor is not None:
+            dispersion = self.density.prepare_log(self.dispersion_predictor.prepare(params, None).fixed)
+        elif self.dispersion is not None:
+            dispersion = self.density.prepare(params[None, :, self.dispersion, None])
         else:
-            outside = self.density.outside(self.tally.y, dispersion) @ self.tally.counts
-        return outside, (linears, jnp.broadcast_to(dispersion, linears[0].fixed.shape[1:]))
+            return 0.0, (linears, None)
+        if self.tally is None:
+            outside = self._total(self.density.outside(self.seen, dispersion))
+        else:
+            outside = self.density.outside(Seen(self.tally.y[None]), dispersion[0]) @ self.tally.counts
+        return outside, (linears, _widened(self.density.for_kernel(dispersion), linears[0].fixed.shape[1:]))
 
     def log_density(self, prepared: PyTree, u: Effects | None, row_rule: Rule | None) -> ByClass:
-        etas, dispersion = self._etas(prepared, u), prepared[1]
-        if dispersion is not None:
-            dispersion = with_stored_slope(jnp.broadcast_to(dispersion, etas[0].shape))
-        return self._total(self.density.kernel(self.y[:, None], etas, dispersion, row_rule))
+        etas = self._etas(prepared, u)
+        dispersion = jax.tree.map(with_stored_slope, _widened(prepared[1], etas[0].shape))
+        return self._total(self.density.kernel(self.seen, etas, dispersion, row_rule))
 
     def expand(self, prepared: PyTree, u: Effects, laplace: Array | bool) -> Expansion:
         """Of the density on whose mode the nodes are centred."""
@@ -88,16 +98,16 @@ class Cells(eqx.Module):
 
     def first_working(self, classes: int) -> Etas:
         shape = (len(self.y), classes, self.y.shape[1])
-        return tuple(jnp.broadcast_to(eta[:, None], shape) for eta in self.density.saturated(self.y))
+        return tuple(jnp.broadcast_to(eta, shape) for eta in self.density.saturated(self.seen))
 
     def next_working(self, prepared: PyTree, u: Effects, working: Etas) -> Etas:
         """A predictor that is far from its count may go as far again, or back to it."""
 
         def follow(eta: Array, old: Array, saturated: Array) -> Array:
-            longest = jnp.maximum(jnp.abs(old - saturated[:, None]), _LONGEST_MOVE)
+            longest = jnp.maximum(jnp.abs(old - saturated), _LONGEST_MOVE)
             return jnp.where(jnp.isnan(eta), old, jnp.clip(eta, old - longest, old + longest))
 
-        return tuple(map(follow, self._etas(prepared, u), working, self.density.saturated(self.y)))
+        return tuple(map(follow, self._etas(prepared, u), working, self.density.saturated(self.seen)))
 
     def guess_mode(self, prepared: PyTree, earlier: Effects) -> Effects:
         return earlier
@@ -110,7 +120,7 @@ class Cells(eqx.Module):
             # Nodes spread like the prior cover both peaks, and never jump from one to the other.
             weight = weight * (laplace | jnp.any(self.y > 0, axis=0))
         moving = [index for index, linear in enumerate(linears) if linear.loadings is not None]
-        found = expand(lambda at: self.density.guide(self.y[:, None], at, dispersion, laplace), etas, moving)
+        found = expand(lambda at: self.density.guide(self.seen, at, dispersion, laplace), etas, moving)
         return jax.tree.map(weight.__mul__, found)
 
     def _in_effects(
@@ -134,6 +144,10 @@ class Cells(eqx.Module):
 
     def _total(self, values: Array) -> ByClass:
         return stored(stored(self.weight[:, None] * values).sum(axis=0))
+
+
+def _widened(tree: PyTree, shape: tuple[int, ...]) -> PyTree:
+    return jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, leaf.shape[: -len(shape)] + shape), tree)
 
 
 class Table(eqx.Module):

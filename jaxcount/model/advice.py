@@ -19,8 +19,8 @@ _ADVICE = {
     "ave within": f"{_BY_PERSON}.transform('mean') for the person's mean.",
     "between": "is not supported. For a range, write I(x >= 1 & x <= 5). For each person's mean, add the "
     "column data.groupby('id')['x'].transform('mean').",
-    "cbind": "gives a count out of a number of trials, which is not supported. For outcomes of 0 and 1, "
-    'with a row for each trial, use family="bernoulli".',
+    "cbind": "gives a count out of a number of trials. It can only be the whole left side of `formula`, as "
+    'in cbind(y, n - y) ~ x with family="binomial".',
     "is.na complete.cases coalesce replace_na": "would never see a missing value, since such rows are "
     "dropped first. In the data, add the indicator as a column and fill the gaps.",
     "case_when recode switch fcase": "is not supported. Nest ifelse(), as in ifelse(x < 1, 'low', "

@@ -29,7 +29,7 @@ class Layout:
     whiten_random: np.ndarray
     # [effect, effect]: from raw random effects to those of that design, on the scale of the params.
     standardise_effects: np.ndarray
-    # Where each owner's coefficients, each dispersion and each block lie among a class's params.
+    # Where each owner's coefficients, each dispersion and each effect group lie among a class's params.
     coefficients: dict[str, range]
     dispersions: dict[str, int]
     blocks: tuple[range, ...]
@@ -58,14 +58,13 @@ class Layout:
 
     @cached_property
     def origin(self) -> np.ndarray:
-        return self.slots.constraints[1] @ self.from_raw.T
+        return self.slots.span[0] @ self.from_raw.T
 
     @cached_property
     def _maps(self) -> tuple[np.ndarray, np.ndarray]:
-        source = self.slots.constraints[0]
-        chosen = (source[:, :, None] == np.arange(source.max() + 1)).astype(float)
+        chosen = self.slots.span[1]
         spanning = self.from_raw @ chosen
-        q, r = np.linalg.qr(spanning.reshape(len(source) * len(self.from_raw), -1))
+        q, r = np.linalg.qr(spanning.reshape(len(chosen) * len(self.from_raw), -1))
         return q.reshape(spanning.shape), chosen @ np.linalg.inv(r)
 
     @cached_property
@@ -86,14 +85,21 @@ class Layout:
     def lower_bounds(self) -> np.ndarray:
         """[parameter]: a class that passes one of these is degenerate."""
         bounds = np.full(len(self.from_raw), -np.inf)
-        for owner, position in self.dispersions.items():
-            bounds[position] = self.model.family_of(owner).least_coordinate
+        for outcome in self.model.outcomes:
+            dispersion, part = outcome.family.dispersion, outcome.dispersion_part
+            if outcome.has_one_dispersion:
+                bounds[self.dispersions[outcome.name]] = dispersion.least
+            elif part and self.model.parts[part].fixed_names[:1] == ("Intercept",):
+                # The first of the orthonormal coefficients is then the mean of the log dispersions.
+                bounds[self.coefficients[part].start] = dispersion.least + np.log(
+                    self.slots.scales.get(outcome.name, 1)
+                )
         return bounds
 
     @property
     def can_collapse(self) -> bool:
         """Whether a class can shrink onto a few persons, where the likelihood has no bound."""
-        return bool(np.isfinite(self.lower_bounds).any())
+        return any(outcome.family.is_normal for outcome in self.model.outcomes)
 
     def membership_design(self, sample: Sample) -> np.ndarray:
         """[person, coefficient]"""
@@ -104,7 +110,7 @@ class Layout:
         return self.origin + np.tensordot(free, self.basis, (-1, -1))
 
     def raw(self, free: np.ndarray) -> np.ndarray:
-        return self.slots.constraints[1] + np.tensordot(free, self.raw_basis, (-1, -1))
+        return self.slots.span[0] + np.tensordot(free, self.raw_basis, (-1, -1))
 
     def free(self, params: np.ndarray) -> np.ndarray:
         """The nearest point that the constraints allow."""
@@ -137,19 +143,16 @@ def widen(layout: Layout, multiple: int) -> tuple[Layout, np.ndarray]:
 
 
 def make_layout(model: Model, sample: Sample) -> Layout:
-    outcomes = {"count": sample.y, "distal": sample.distal}
-    scales = {
-        part: float(np.nanstd(y)) or 1.0
-        for part, y in outcomes.items()
-        if y is not None and model.family_of(part).link == "identity"
-    }
+    normal = (outcome for outcome in model.outcomes if outcome.family.is_normal)
+    slots = list_slots(model, {own.name: float(np.nanstd(sample.observed(own).y)) or 1.0 for own in normal})
 
     def whiten(owner: str) -> tuple[np.ndarray, np.ndarray]:
         design = sample.designs.get(owner)
         return _orthonormalise(design.fixed_factor, len(design.fixed)) if design else (np.eye(1), np.eye(1))
 
-    whiten_random = _whiten_random(model, sample, _linked_effects(model))
-    return _lay_out(list_slots(model, scales), whiten, whiten_random)
+    # Mixing the effects would change the SDs and correlations that are held.
+    mixed = _linked_effects(model) if slots.direct is None else np.eye(len(model.effects), dtype=bool)
+    return _lay_out(slots, whiten, _whiten_random(model, sample, mixed))
 
 
 def plain_layout(slots: Slots) -> Layout:
@@ -182,22 +185,27 @@ def _lay_out(
         whiten_fixed[owner], from_raw = whiten(owner)
         coefficients[owner] = append(slots.positions("coefficient", owner), from_raw / scales.get(owner, 1))
 
-    for block in model.blocks:
+    def from_raw_entry(i: int, j: int, row: int, column: int) -> float:
+        if slots.direct is None:
+            return standardise[i, row] * (j == column)
+        return ((i, j) == (row, column)) * (np.sqrt(standardise[i, i]) if i == j else 1)
+
+    for group in model.groups:
         first = len(rows)
-        for part in block:
+        for part in group.parts:
             append_coefficients(part)
-        if "distal" in block and model.distal_on_effects:
+        if "distal" in group.parts and model.distal_on_effects:
             own = model.effects_of("count")
             from_raw = whiten_random[np.ix_(own, own)].T * scales.get("count", 1) / scales.get("distal", 1)
             coefficients["latent"] = append(slots.positions("coefficient", "latent"), from_raw)
-        for part in block:
+        for part in group.parts:
             for position in slots.positions("dispersion", part):
                 dispersions[part] = append([position], np.eye(1)).start
-        effects = model.effects_of(*block)
+        effects = group.effects
         entries = [(i, j) for i in effects for j in effects if j <= i and linked[i, j]]
-        positions = slots.positions("loading", *block)
+        positions = slots.positions("loading", *group.parts)
         raw_entries = [slots.slots[position].index for position in positions]
-        matrix = [[standardise[i, row] * (j == column) for row, column in raw_entries] for i, j in entries]
+        matrix = [[from_raw_entry(*entry, *raw) for raw in raw_entries] for entry in entries]
         append(positions, np.reshape(matrix, (len(entries), len(positions))))
         loadings.append(tuple((i - effects.start, j - effects.start) for i, j in entries))
         blocks.append(range(first, len(rows)))

@@ -2,17 +2,20 @@
 
 import numpy as np
 
-from jaxcount.data.checks import check_binary, check_counts
+from jaxcount.data.checks import check_binary, check_counts, check_trials
 from jaxcount.data.rows import Rows
 from jaxcount.errors import InputError
 from jaxcount.model.design import outcome_values
 from jaxcount.model.formula import Formula
-from jaxcount.model.spec import Distribution
+from jaxcount.model.spec import Outcome
 
 
-def checked_outcome(formula: Formula, family: Distribution, rows: Rows) -> np.ndarray:
-    """One value for each row."""
-    if formula.outcome_column is None and family.link == "log":
+def checked_outcome(
+    formula: Formula, outcome: Outcome, rows: Rows, trials: np.ndarray | None = None
+) -> np.ndarray:
+    """One value for each row. One beyond a limit is moved to it."""
+    family = outcome.family
+    if formula.outcome_column is None and family.support.is_count:
         raise InputError(
             f"The outcome `{formula.outcome}` is transformed, and family {family.name!r} models counts as "
             "they are. Write the column alone, with offset(log(exposure)) for a rate. If the result is "
@@ -20,8 +23,10 @@ def checked_outcome(formula: Formula, family: Distribution, rows: Rows) -> np.nd
             'family="bernoulli", and for a continuous score family="gaussian".'
         )
     y = outcome_values(formula, rows.frame)
-    if family.link == "log":
+    if family.support.is_count:
         check_counts(y, rows, str(formula.outcome))
-    elif family.link == "logit":
+    elif family.support.is_binary:
         check_binary(y, rows, str(formula.outcome))
-    return y
+    if trials is not None:
+        check_trials(y, trials, rows, str(formula.outcome), least=int(outcome.zero_part == "nonzero"))
+    return np.clip(y, outcome.floor, outcome.ceiling) if outcome.is_censored else y

@@ -7,6 +7,9 @@ from functools import cached_property
 import numpy as np
 
 from jaxcount.errors import InputError
+from jaxcount.model.correlations import Pair, angles_of, loadings_from_angles
+from jaxcount.model.distributions import Dispersion
+from jaxcount.model.equalities import UnknownKey, read_equalities, solutions
 from jaxcount.model.spec import Model, Values
 
 
@@ -25,10 +28,15 @@ class Slot:
     def key(self) -> str:
         return f"{self.part}:{self.term}"
 
+    @property
+    def is_sd(self) -> bool:
+        """Of a person effect."""
+        return self.kind == "loading" and self.index[0] == self.index[1]
+
 
 @dataclass(frozen=True)
 class Slots:
-    """Raw parameters, [class, slot]: coefficients, dispersion coordinates and Cholesky factors."""
+    """Raw parameters, [class, slot]: coefficients, dispersion coordinates, and Cholesky factors or angles."""
 
     model: Model
     slots: tuple[Slot, ...]
@@ -44,15 +52,27 @@ class Slots:
         model, size = self.model, len(self.model.effects)
         owners = {*model.parts, "membership", "latent"}
         coefficients = {owner: raw[..., self.positions("coefficient", owner)] for owner in owners}
+        dispersion = {
+            slot.owner: self.dispersion_of(slot).natural(raw[..., position]) * self.scales.get(slot.owner, 1)
+            for position, slot in enumerate(self.slots)
+            if slot.kind == "dispersion"
+        }
+        entries: dict = {
+            slot.index: raw[..., i] for i, slot in enumerate(self.slots) if slot.kind == "loading"
+        }
+        if self.direct is not None:
+            entries = loadings_from_angles(entries, self.direct, np)
         loadings = np.zeros((*raw.shape[:-1], size, size), raw.dtype)
-        dispersion = {}
-        for position, slot in enumerate(self.slots):
-            if slot.kind == "loading":
-                loadings[..., slot.index[0], slot.index[1]] = raw[..., position]
-            elif slot.kind == "dispersion":
-                natural = model.family_of(slot.owner).natural(raw[..., position])
-                dispersion[slot.owner] = natural * self.scales.get(slot.owner, 1)
+        for (i, j), entry in entries.items():
+            loadings[..., i, j] = entry
         return Values(coefficients, loadings, dispersion)
+
+    def dispersion_of(self, slot: Slot) -> Dispersion:
+        return self.model.outcome_of(slot.owner).family.dispersion
+
+    def has_boundary(self, slot: Slot) -> bool:
+        """Whether it is an overdispersion, which may vanish."""
+        return slot.kind == "dispersion" and self.dispersion_of(slot).has_boundary
 
     def natural(self, raw: np.ndarray) -> np.ndarray:
         """Each slot as it is reported: SDs, correlations and dispersions in place of their coordinates."""
@@ -80,7 +100,11 @@ class Slots:
             sds = matrix.diagonal().copy()
             np.fill_diagonal(matrix, 1 + 1e-12)
             try:
-                values[loadings] = (sds[:, None] * np.linalg.cholesky(matrix))[rows, columns]
+                if self.direct is None:
+                    values[loadings] = (sds[:, None] * np.linalg.cholesky(matrix))[rows, columns]
+                else:
+                    angles = angles_of(matrix, self.direct)[rows, columns]
+                    values[loadings] = np.where(rows == columns, np.sqrt(sds[rows]), angles)
             except np.linalg.LinAlgError:
                 raise InputError(
                     f"The correlations of class {klass + 1} cannot all hold at once. Move them towards zero."
@@ -92,9 +116,9 @@ class Slots:
 
     def coordinate(self, slot: Slot, value: float) -> float:
         """The raw value of one coefficient, dispersion or SD; refuses a value out of range."""
-        if slot.term.startswith("cor(") and slot.kind == "loading":
+        if slot.kind == "loading" and not slot.is_sd:
             legal, wanted = abs(value) <= 1, "between -1 and 1"
-        elif slot.kind == "loading" or slot.term == "sd(row)":
+        elif slot.kind == "loading" or (slot.kind == "dispersion" and self.dispersion_of(slot).may_be_zero):
             legal, wanted = 0 <= value < np.inf, "zero or more"
         elif slot.kind == "dispersion":
             legal, wanted = 0 < value < np.inf, "above zero"
@@ -102,9 +126,11 @@ class Slots:
             legal, wanted = bool(np.isfinite(value)), "a finite number"
         if not legal:
             raise InputError(f"`{slot.key}` is given as {value}; it must be {wanted}.")
-        if slot.kind != "dispersion":
-            return value
-        return self.model.family_of(slot.owner).coordinate(value / self.scales.get(slot.owner, 1))
+        if slot.kind == "dispersion":
+            return self.dispersion_of(slot).coordinate(value / self.scales.get(slot.owner, 1))
+        if slot.kind == "loading" and self.direct is not None:
+            return np.sqrt(value) if slot.is_sd else np.arcsin(value)
+        return value
 
     def find(self, key: str, argument: str) -> list[int]:
         """The slots of a part, or of a part and a column or a term."""
@@ -126,8 +152,8 @@ class Slots:
         return None
 
     @cached_property
-    def constraints(self) -> tuple[np.ndarray, np.ndarray]:
-        """[class, slot]: the number of each free parameter, or -1; and the values of those at -1."""
+    def sources(self) -> tuple[np.ndarray, np.ndarray]:
+        """[class, slot]: the number of each distinct parameter, or -1; and the values of those at -1."""
         source = np.where(self.active, np.arange(self.active.size).reshape(self.active.shape), -1)
         constants = np.zeros(self.active.shape)
         for key in self.model.common:
@@ -150,53 +176,138 @@ class Slots:
         source[free] = np.unique(source[free], return_inverse=True)[1]
         return source, constants
 
+    @cached_property
+    def span(self) -> tuple[np.ndarray, np.ndarray]:
+        """The raw parameters that all constraints allow: an origin, and a basis [class, slot, free]."""
+        source, constants = self.sources
+        basis = (source[:, :, None] == np.arange(source.max() + 1)).astype(float)
+        if not self.model.constraints:
+            return constants, basis
+        weights, offsets = self._equalities
+        system = np.column_stack(
+            [np.tensordot(weights, basis, 2), np.tensordot(weights, constants, 2) + offsets]
+        )
+        if (found := solutions(system)) is None:
+            raise InputError("The `constraints` contradict each other, or `fixed`. Remove one.")
+        return constants + basis @ found[0], basis @ found[1]
+
+    @property
+    def is_held(self) -> np.ndarray:
+        """[class, slot]: whether the user has set its value."""
+        return np.logical_and(~self.span[1].any(axis=2), [slot.part != "membership" for slot in self.slots])
+
+    @cached_property
+    def kinds(self) -> np.ndarray:
+        """[class]: equal for classes that can change places and leave the model as it is."""
+        source, constants = self.sources
+        own = [slot.part != "membership" for slot in self.slots]
+        forms = np.hstack([self.active, (source < 0)[:, own], constants])
+
+        def can_swap(a: int, b: int) -> bool:
+            if not np.array_equal(forms[a], forms[b]) or not self.model.constraints:
+                return np.array_equal(forms[a], forms[b])
+            weights, offsets = self._equalities
+            swapped = weights.copy()
+            swapped[:, [a, b]] = weights[:, [b, a]]
+            origin, basis = self.span
+            return np.allclose(np.tensordot(swapped, origin, 2), -offsets) and np.allclose(
+                np.tensordot(swapped, basis, 2), 0
+            )
+
+        return np.array([next(a for a in range(b + 1) if can_swap(a, b)) for b in range(len(forms))])
+
+    @cached_property
+    def direct(self) -> frozenset[Pair] | None:
+        """The correlations that are held; or None if a Cholesky factor's entries can hold everything."""
+        named = [(key, "common") for key in self.model.common] + [
+            (key, "fixed") for _, key, _ in self.model.fixed
+        ]
+        pairs, is_linear, correlates = set(), True, self.model.correlates
+        for key, argument in named:
+            for slot in (self.slots[position] for position in self.find(key, argument)):
+                if slot.kind == "loading":
+                    row, column = slot.index
+                    patterns = correlates[correlates[:, row, row], row, : row + 1]
+                    # A row of the factor is common as a whole, and is an SD if it has no other entry.
+                    is_whole = key == "random" and (patterns == patterns[0]).all()
+                    is_linear &= bool(is_whole or not patterns[:, :row].any())
+                    pairs |= set() if row == column or is_whole else {(row, column)}
+        return None if is_linear else frozenset(pairs)
+
+    @cached_property
+    def _equalities(self) -> tuple[np.ndarray, np.ndarray]:
+        """Weights [equality, class, slot] and offsets, whose sums with the raw parameters are zero."""
+        keys = {key: i for i, slot in enumerate(self.slots) for key in (slot.key, slot.key.replace(" ", ""))}
+        weights, offsets, classes = [], [], len(self.active)
+        for text in self.model.constraints:
+            try:
+                equalities = read_equalities(text, keys)
+            except UnknownKey as unknown:
+                self.find(unknown.key, "constraints")
+                raise InputError(
+                    f"`constraints` names `{unknown.key}`. Name single coefficients, as in `params`."
+                ) from None
+            for summands in equalities:
+                terms = [(one.weight, one.klass, keys[one.key]) for one in summands if one.key]
+                for _, klass, position in terms:
+                    self._check_constrained(klass, position)
+                # Without a class, it holds in each that has those coefficients.
+                holds = self.active[:, [position for _, klass, position in terms if not klass]].all(axis=1)
+                if not holds.any():
+                    raise InputError(
+                        f'No class has all the coefficients of "{text}". Name their classes with @.'
+                    )
+                for each in np.flatnonzero(holds):
+                    weights.append(row := np.zeros((classes, len(self.slots))))
+                    for weight, klass, position in terms:
+                        row[klass - 1 if klass else each, position] += weight
+                    offsets.append(sum(one.weight for one in summands if not one.key))
+        return np.array(weights), np.array(offsets, float)
+
+    def _check_constrained(self, klass: int, position: int) -> None:
+        slot = self.slots[position]
+        if slot.part == "membership":
+            raise InputError(
+                f"`constraints` cannot hold `{slot.key}`. Change the `membership` formula instead."
+            )
+        if slot.kind != "coefficient":
+            raise InputError(
+                f"`constraints` names `{slot.key}`, which is no coefficient. Use `common` or `fixed`."
+            )
+        if klass > len(self.active) or (klass and not self.active[klass - 1, position]):
+            raise InputError(
+                f"`constraints` names `{slot.key}` in class {klass}, which has no such parameter."
+            )
+
     def _constrainable(self, key: str, argument: str) -> list[int]:
-        """An SD or a correlation is linear in the Cholesky factor only in the cases that pass here."""
         positions = self.find(key, argument)
-        correlates = self.model.correlates
-        for position in positions:
-            slot = self.slots[position]
-            if slot.part == "membership":
-                raise InputError(
-                    f"`{argument}` cannot hold `{key}`. Change the `membership` formula instead."
-                )
-            if slot.kind != "loading":
-                continue
-            row = slot.index[0]
-            patterns = correlates[correlates[:, row, row], : row + 1, : row + 1]
-            if key == "random" and argument == "common":
-                legal = (patterns[:, row] == patterns[0, row]).all()
-            else:
-                legal = not patterns[:, row, :row].any()
-            if not legal:
-                raise InputError(
-                    f"`{argument}` cannot hold `{slot.key}`, which is tied to a correlation. Make effects "
-                    'independent with (a || id), or give all classes one random term and common="random".'
-                )
+        if any(self.slots[position].part == "membership" for position in positions):
+            raise InputError(f"`{argument}` cannot hold `{key}`. Change the `membership` formula instead.")
         return positions
 
 
 def list_slots(model: Model, scales: dict[str, float]) -> Slots:
-    """Block by block: coefficients, dispersions, loadings. Membership comes last."""
+    """Group by group: coefficients, dispersions, loadings. Membership comes last."""
     everyone = np.ones(model.classes, bool)
     found: list[tuple[Slot, np.ndarray]] = []
-    for block in model.blocks:
-        for name in block:
+    for group in model.groups:
+        for name in group.parts:
             part = model.parts[name]
             for index, column in enumerate(part.fixed_names):
                 has = np.array([bool(coding and column in coding.fixed_names) for coding in part.codings])
                 found.append((Slot(name, column, "coefficient", name, (index,)), has))
-        if "distal" in block and model.distal_on_effects:
+        if "distal" in group.parts and model.distal_on_effects:
             for index, column in enumerate(model.parts["count"].random_names):
                 slot = Slot("distal", f"latent({column})", "coefficient", "latent", (index,))
                 found.append((slot, model.correlates[:, index, index]))
-        for name in block:
-            family = model.family_of(name)
-            if family and family.dispersion:
-                has = np.array([coding is not None for coding in model.parts[name].codings])
-                part_name = "dispersion" if name == "count" else name
-                found.append((Slot(part_name, family.dispersion, "dispersion", name, ()), has))
-        found += _loading_slots(model, model.effects_of(*block))
+        for outcome in model.outcomes:
+            if outcome.name in group.parts and outcome.has_one_dispersion:
+                has = np.array([coding is not None for coding in model.parts[outcome.name].codings])
+                label = outcome.name if outcome.is_per_person else "dispersion"
+                found.append(
+                    (Slot(label, outcome.family.dispersion.name, "dispersion", outcome.name, ()), has)
+                )
+        found += _loading_slots(model, group.effects)
     for index, column in enumerate(model.membership_names):
         found.append((Slot("membership", column, "coefficient", "membership", (index,)), everyone))
     slots, active = zip(*found, strict=True)

@@ -1,35 +1,20 @@
 """What a model is, apart from any person's data; and one data set, coded for it."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from jaxcount.errors import InputError
 from jaxcount.model.design import Coding, Design
+from jaxcount.model.links import LOG_DISPERSION, LOGIT, Link
 
 ZERO_PARTS = ("nonzero", "inflation")
-
-
-class Distribution:
-    """What the parameter layout needs to know of a family."""
-
-    name: ClassVar[str]
-    link: ClassVar[str]
-    dispersion: ClassVar[str | None] = None
-    has_row_effect: ClassVar[bool] = False
-    # A dispersion coordinate below this makes the likelihood unbounded.
-    least_coordinate: ClassVar[float] = -np.inf
-
-    def natural(self, coordinate: np.ndarray) -> np.ndarray:
-        """The dispersion from its unconstrained coordinate. Analytic, for complex-step derivatives."""
-        return np.sqrt(coordinate * coordinate)
-
-    def coordinate(self, value: float) -> float:
-        return value
+# Every part that a model may have, in the order of `Model.parts`.
+PARTS = ("count", *ZERO_PARTS, "dispersion", "trials", "distal", "membership")
 
 
 @dataclass(frozen=True)
@@ -71,14 +56,85 @@ class Part:
 
 
 @dataclass(frozen=True)
-class Model:
-    """`parts` has "count", and may have "nonzero" or "inflation", "distal" and "membership"."""
+class Outcome:
+    """One observed variable, and which of the model's parts describe it."""
 
+    # Also that of the part for its mean.
+    name: str
+    # A `Distribution`, which the likelihood knows as a `Family`.
     family: Any
+    is_per_person: bool = False
+    zero_part: str | None = None
+    dispersion_part: str | None = None
+    trials_part: str | None = None
+    # A value at or beyond one of these means "this or beyond".
+    floor: float = -np.inf
+    ceiling: float = np.inf
+
+    @property
+    def predictors(self) -> tuple[str, ...]:
+        """The parts that have coefficients, in the order of their random effects."""
+        return tuple(part for part in (self.name, self.dispersion_part, self.zero_part) if part)
+
+    @property
+    def parts(self) -> tuple[str, ...]:
+        """Those whose designs its likelihood needs."""
+        return (*self.predictors, self.trials_part) if self.trials_part else self.predictors
+
+    @property
+    def has_one_dispersion(self) -> bool:
+        """In each class, as against none or a formula."""
+        return bool(self.family.dispersion) and not self.dispersion_part
+
+    @property
+    def is_censored(self) -> bool:
+        return self.floor > -np.inf or self.ceiling < np.inf
+
+    def link_of(self, part: str) -> Link:
+        return (
+            self.family.link
+            if part == self.name
+            else LOG_DISPERSION
+            if part == self.dispersion_part
+            else LOGIT
+        )
+
+
+def list_outcomes(
+    parts: Collection[str], family: Any, distal_family: Any, floor: float | None, ceiling: float | None
+) -> tuple[Outcome, ...]:
+    def present(*names: str) -> str | None:
+        return next((name for name in names if name in parts), None)
+
+    limits = (-np.inf if floor is None else float(floor), np.inf if ceiling is None else float(ceiling))
+    repeated = Outcome(
+        "count", family, False, present(*ZERO_PARTS), present("dispersion"), present("trials"), *limits
+    )
+    return (repeated, Outcome("distal", distal_family, is_per_person=True)) if distal_family else (repeated,)
+
+
+@dataclass(frozen=True)
+class EffectGroup:
+    """Parts whose likelihood is one integral over these effects. Within a class, groups are independent."""
+
+    parts: tuple[str, ...]
+    effects: range
+    # Whether the effects' posterior is normal, so that the integral has a closed form.
+    is_normal: bool
+
+    @property
+    def name(self) -> str:
+        return " and ".join(self.parts)
+
+
+@dataclass(frozen=True)
+class Model:
+    # The repeated outcome comes first.
+    outcomes: tuple[Outcome, ...]
+    # Those of the outcomes, and any of "membership".
     parts: Mapping[str, Part]
     subject: str | None = None
     correlated: bool = False
-    distal_family: Any = None
     # Of a two-valued distal outcome. The later one is the event, as in R.
     distal_levels: tuple[str | float, ...] = ()
     # Whether the distal outcome is regressed on the count part's latent intercept and slopes.
@@ -86,6 +142,29 @@ class Model:
     common: tuple[str, ...] = ()
     # (class from 1, or 0 for all; "part:term"; value)
     fixed: tuple[tuple[int, str, float], ...] = field(default=())
+    # Linear equalities among coefficients, as the user wrote them.
+    constraints: tuple[str, ...] = ()
+
+    @property
+    def repeated(self) -> Outcome:
+        return self.outcomes[0]
+
+    @property
+    def family(self) -> Any:
+        return self.repeated.family
+
+    @property
+    def distal_family(self) -> Any:
+        return self.outcome_of("distal").family if "distal" in self.parts else None
+
+    @property
+    def zero_part(self) -> str | None:
+        return self.repeated.zero_part
+
+    @property
+    def row_parts(self) -> tuple[str, ...]:
+        """Those that have coefficients, and a design row for each row of the data."""
+        return self.repeated.predictors
 
     @property
     def classes(self) -> int:
@@ -95,14 +174,6 @@ class Model:
     def never_users(self) -> bool:
         """Whether the first class is one of structural zeros."""
         return self.parts["count"].codings[0] is None
-
-    @property
-    def zero_part(self) -> str | None:
-        return next((name for name in ZERO_PARTS if name in self.parts), None)
-
-    @property
-    def row_parts(self) -> tuple[str, ...]:
-        return ("count", self.zero_part) if self.zero_part else ("count",)
 
     @property
     def membership_names(self) -> tuple[str, ...]:
@@ -120,32 +191,48 @@ class Model:
     @cached_property
     def correlates(self) -> np.ndarray:
         """[class, effect, effect]: which covariances are free. The diagonal says which effects exist."""
-        groups = np.full((self.classes, len(self.effects)), -1)
+        sets = np.full((self.classes, len(self.effects)), -1)
         for index, (part, name) in enumerate(self.effects):
             for klass, coding in enumerate(self.parts[part].codings):
                 if coding and name in coding.random_names:
-                    group = coding.random_groups[coding.random_names.index(name)]
-                    groups[klass, index] = 0 if self.correlated else 2 * group + (part != "count")
-        return (groups[:, :, None] == groups[:, None, :]) & (groups[:, :, None] >= 0)
+                    own = coding.random_groups[coding.random_names.index(name)]
+                    sets[klass, index] = 0 if self.correlated else len(PARTS) * own + PARTS.index(part)
+        return (sets[:, :, None] == sets[:, None, :]) & (sets[:, :, None] >= 0)
 
     @cached_property
-    def blocks(self) -> tuple[tuple[str, ...], ...]:
-        """The parts, in groups whose likelihoods are independent within a class."""
-        apart = self.zero_part == "nonzero" and not self.correlated
-        blocks: list[tuple[str, ...]] = [(part,) for part in self.row_parts] if apart else [self.row_parts]
+    def groups(self) -> tuple[EffectGroup, ...]:
+        """A hurdle's two parts are apart unless their effects correlate, and so is a distal outcome."""
+        joined = [self.row_parts]
+        if self.zero_part == "nonzero" and not self.correlated:
+            joined = [self.row_parts[:-1], ("nonzero",)]
         if self.distal_on_effects:
-            blocks[0] += ("distal",)
+            joined[0] += ("distal",)
         elif "distal" in self.parts:
-            blocks.append(("distal",))
-        return tuple(blocks)
+            joined.append(("distal",))
 
-    def link_of(self, part: str) -> str:
-        family = self.family_of(part)
-        return family.link if family else "logit"
+        def is_normal(part: str) -> bool:
+            outcome = self.outcome_of(part)
+            is_linear = part == outcome.name or not self.effects_of(part)
+            return outcome.family.is_normal and not outcome.is_censored and is_linear
 
-    def family_of(self, part: str) -> Any:
-        """The family whose dispersion and scale belong to `part`, if any."""
-        return {"count": self.family, "distal": self.distal_family}.get(part)
+        return tuple(
+            EffectGroup(parts, self.effects_of(*parts), all(map(is_normal, parts))) for parts in joined
+        )
+
+    def outcome_of(self, part: str) -> Outcome:
+        return next(outcome for outcome in self.outcomes if part in outcome.parts)
+
+    def link_of(self, part: str) -> Link:
+        return LOGIT if part == "membership" else self.outcome_of(part).link_of(part)
+
+
+class Observed(NamedTuple):
+    """One outcome's data. A person who lacks a per-person outcome has NaN."""
+
+    y: np.ndarray
+    person: np.ndarray
+    # Ones, where the family has no trials.
+    trials: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -165,6 +252,14 @@ class Sample:
     def size(self) -> int:
         return len(self.weights)
 
+    def observed(self, outcome: Outcome) -> Observed:
+        is_distal = outcome.is_per_person and self.distal is not None
+        y, person = (np.asarray(self.distal), np.arange(self.size)) if is_distal else (self.y, self.person)
+        trials = (
+            self.designs[outcome.trials_part].offset if outcome.trials_part else np.broadcast_to(1.0, y.shape)
+        )
+        return Observed(y, person, trials)
+
 
 @dataclass(frozen=True)
 class Values:
@@ -174,5 +269,5 @@ class Values:
     coefficients: Mapping[str, np.ndarray]
     # [class, effect, effect], with covariance = loadings @ loadings.T
     loadings: np.ndarray
-    # By part, [class]
+    # By outcome, [class], unless its dispersion has a formula.
     dispersion: Mapping[str, np.ndarray]

@@ -10,7 +10,7 @@ from jaxcount.inference.record import Record
 from jaxcount.report import cells
 from jaxcount.report.document import Block, Facts, Paragraph
 from jaxcount.report.methods import listed
-from jaxcount.report.parameters import RATIOS, outcome_of
+from jaxcount.report.parameters import outcome_of, ratio_title
 from jaxcount.report.summary import kind_of, searched, solution_of, starts_of
 
 # Several checks are made of every fit, so 0.05 would put too many sound models in doubt.
@@ -68,7 +68,7 @@ def _by_part(record: Record, slopes: pd.DataFrame, separator: str = "\n") -> Ite
 
 def _by_class(record: Record, params: pd.DataFrame, slopes: pd.DataFrame) -> Iterator[tuple[str, str]]:
     model = record.estimates.model
-    baseline = {"log": "rate", "logit": "odds", "identity": "mean"}[model.family.link]
+    baseline = model.family.link.ratio or "mean"
     intercepts = params[(params["part"] == "count") & (params["term"] == "Intercept")].to_dict("records")
     for klass, share in [*enumerate(record.class_shares, 1), (0, np.nan)]:
         lines = ["All counts are zero"] * (klass == 1 and model.never_users)
@@ -84,16 +84,18 @@ def _by_class(record: Record, params: pd.DataFrame, slopes: pd.DataFrame) -> Ite
 
 def _measure(record: Record, part: str) -> str:
     model = record.estimates.model
-    ratio = RATIOS.get(model.link_of(part), "Difference")
+    ratio = ratio_title(model, part) or "Difference"
     if part == "membership":
         return f"{ratio}s against class {record.reference_class}"
+    if part == "dispersion":
+        return f"Ratios of {model.family.dispersion.name}"
     return f"{ratio}s for {_TARGETS.get(part) or outcome_of(model, part)}"
 
 
 def _effect(record: Record, row: dict) -> str:
     values = np.array([row["estimate"], row["ci_low"], row["ci_high"]])
     with np.errstate(over="ignore"):
-        ratio = record.estimates.model.link_of(row["part"]) in RATIOS
+        ratio = record.estimates.model.link_of(row["part"]).ratio
         estimate, low, high = np.exp(values) if ratio else values
     within = cells.interval(low, high) or row["status"]
     return f"{cells.number(estimate)} ({within})" if within else "not determined"

@@ -13,10 +13,12 @@ from jaxcount.inference.diagnosis.observations import Observations
 from jaxcount.inference.privacy import anonymous
 from jaxcount.inference.record import Record
 from jaxcount.model.spec import Model
+from jaxcount.model.trials import trials_argument
 from jaxcount.report import cells
 from jaxcount.report.document import Facts, Paragraph, Section
 from jaxcount.report.summary import (
-    FAMILY_NAMES,
+    between_parts,
+    censoring_of,
     kind_of,
     n_of,
     quadrature_of,
@@ -60,21 +62,27 @@ def _formulas(model: Model, part: str) -> str:
 
 def _model_sentences(record: Record) -> Iterator[str]:
     model = record.estimates.model
-    classes = f" with {model.classes} classes" * (model.classes > 1)
+    classes, link = f" with {model.classes} classes" * (model.classes > 1), model.family.link.name
     persons = f" of {counted(record.n_subjects, 'person')}" * (model.subject is not None)
     yield (
         f"We fitted a {kind_of(model)}{classes} to {counted(record.n_obs, 'observation')}{persons}, with "
-        f"{'an' if model.family.link == 'identity' else 'a'} {model.family.link} link and the formula "
+        f"{'an' if link[0] in 'aeiou' else 'a'} {link} link and the formula "
         f"{_formulas(model, 'count')}."
     )
+    if "trials" in model.parts:
+        trials = trials_argument(model.parts["trials"].distinct[0].formula)
+        yield f"Each count was out of {trials if isinstance(trials, int) else f'`{trials}`'} trials."
+    if model.repeated.is_censored:
+        yield f"The outcome was taken as censored: {censoring_of(model)}."
+    if "dispersion" in model.parts:
+        yield f"The logarithm of `{model.family.dispersion.name}` followed {_formulas(model, 'dispersion')}."
     if model.zero_part:
         event = "a count above zero" if model.zero_part == "nonzero" else "a structural zero"
         yield f"The logit of {event} followed {_formulas(model, model.zero_part)}."
     if model.effects:
-        both = model.zero_part and all(model.effects_of(part) for part in model.row_parts)
-        between = f", and {'correlated' if model.correlated else 'independent'} between the two parts"
+        between = between_parts(model)
         within = " within each class" * (model.classes > 1)
-        yield f"Random effects were assumed normal{within}{between if both else ''}."
+        yield f"Random effects were assumed normal{within}{f', and {between}' if between else ''}."
     if model.never_users:
         yield "Class 1 held persons whose counts were all structural zeros."
     if model.classes > 1:
@@ -85,6 +93,8 @@ def _model_sentences(record: Record) -> Iterator[str]:
             f"`{key}` at {value:g}" + f" in class {klass}" * (klass > 0) for klass, key, value in model.fixed
         ]
         yield f"We fixed {listed(held)}."
+    if model.constraints:
+        yield f"We imposed {listed([f'`{text}`' for text in model.constraints])}."
     yield from _covariate_sentences(record)
 
 
@@ -96,7 +106,7 @@ def _covariate_sentences(record: Record) -> Iterator[str]:
             f"jointly with the classes, with class {record.reference_class} as the reference."
         )
     if "distal" in model.parts:
-        family = FAMILY_NAMES.get(model.distal_family.name, model.distal_family.name)
+        family = model.distal_family.title
         on_effects = " and the latent growth factors" * model.distal_on_effects
         yield (
             f"The {family} distal outcome followed {_formulas(model, 'distal')}{on_effects}, and was "

@@ -12,22 +12,20 @@ from jaxcount.report import cells
 from jaxcount.report.cells import Column, labels, numbers
 from jaxcount.report.document import Table
 
-RATIOS = {"log": "Rate ratio", "logit": "Odds ratio"}
-_DISPERSIONS = {
-    "size": "The variance is mean + mean^2 / size; Mplus and Stata print 1 / size.",
-    "phi": "The variance is mean * (1 + phi).",
-    "sd(row)": "The SD of a normal effect on each row's log mean.",
-}
-
 
 def annotated_params(record: Record) -> pd.DataFrame:
     """`params`, with each row's kind, and its status: "fixed", "boundary" or ""."""
     estimates, table = record.estimates, record.params
     _, classes, positions = np.array(estimates.rows, int).reshape(-1, 3).T
-    fixed = (estimates.slots.constraints[0][classes, positions] < 0) & (table["part"] != "membership")
+    fixed = estimates.slots.is_held[classes, positions]
     table["status"] = np.select([fixed, estimates.on_boundary[classes, positions]], ["fixed", "boundary"], "")
     table["kind"] = [estimates.slots.slots[position].kind for position in positions]
     return table
+
+
+def ratio_title(model: Model, part: str) -> str | None:
+    kind = model.link_of(part).ratio
+    return kind and f"{kind.capitalize()} ratio"
 
 
 def outcome_of(model: Model, part: str = "count") -> str:
@@ -56,13 +54,15 @@ def _coefficients(record: Record, params: pd.DataFrame, part: str) -> Iterator[T
     columns = _leading_columns(model, rows)
     columns += [numbers("z", rows["z"], cells.rounded), numbers("p", rows["p_value"], cells.p_value)]
     shown, note = rows[["estimate", "ci_low", "ci_high"]], ""
-    if ratio := RATIOS.get(model.link_of(part)):
+    if ratio := ratio_title(model, part):
         with np.errstate(over="ignore"):
             shown = shown.apply(np.exp)
         columns.append(numbers(ratio, shown["estimate"]))
         note = f"The interval is that of the {ratio.lower()}."
         if (rows["term"] == "Intercept").any():
             note += f" For the intercept it is not a ratio, but the baseline {ratio.split()[0].lower()}."
+        if part == "dispersion":
+            note += f" {model.family.dispersion.meaning}".rstrip()
         if model.effects_of(part):
             note += " Ratios compare persons with the same random effects; they are not population averages."
     yield Table(_title(record, part), [*columns, _intervals(shown)], note, keys=2)
@@ -76,33 +76,41 @@ def _title(record: Record, part: str) -> str:
         return "Nonzero part: logit of a count above zero"
     if part == "inflation":
         return "Inflation part: logit of a structural zero"
-    name = f"`{outcome_of(model, part)}`"
-    event = f"{name} being {show(model.distal_levels[1]) if part == 'distal' and model.distal_levels else 1}"
-    scale = {"log": f"log mean of {name}", "logit": f"logit of {event}", "identity": f"mean of {name}"}
-    title = scale[model.link_of(part)]
+    link, outcome = model.link_of(part), model.outcome_of(part)
+    if part == "dispersion":
+        return f"Dispersion part: {link.quantity} `{outcome.family.dispersion.name}`"
+    subject = f"`{outcome_of(model, part)}`"
+    if outcome.family.support.is_binary:
+        subject += f" being {show(model.distal_levels[1]) if part == 'distal' and model.distal_levels else 1}"
+    title = f"{link.quantity} {subject}" + " as a share of its trials" * bool(outcome.trials_part)
     if part == "distal":
         return f"Distal outcome: {title}"
     caveat = {"nonzero": ", before its zeros are truncated", "inflation": ", apart from structural zeros"}
-    name = "Count part" if model.family.link == "log" else "Fixed effects"
-    return f"{name}: {title}{caveat.get(str(model.zero_part), '')}"
+    name = "Count part" if outcome.family.support.is_count else "Fixed effects"
+    return (
+        f"{name}: {title}{caveat.get(str(model.zero_part), '')}" + ", without censoring" * outcome.is_censored
+    )
 
 
 def _variation(model: Model, params: pd.DataFrame, part: str, title: str) -> Iterator[Table]:
     rows = params[params["part"] == part]
     if not rows.empty:
-        note = _DISPERSIONS.get(rows["term"].iloc[0], "")
+        note = (
+            ""
+            if part == "random"
+            else model.outcome_of("distal" if part == "distal" else "count").family.dispersion.meaning
+        )
         yield Table(title, [*_leading_columns(model, rows), _intervals(rows)], note, keys=2)
 
 
 def _distal_by_class(model: Model, params: pd.DataFrame) -> Iterator[Table]:
     rows = params[(params["part"] == "distal") & (params["term"] == "Intercept")]
     link, part = model.link_of("distal"), model.parts["distal"]
-    if rows.empty or link == "identity":
+    if rows.empty or link.is_linear:
         return
-    name = "Probability" if link == "logit" else "Mean"
-    inverse = (lambda logit: 1 / (1 + np.exp(-logit))) if link == "logit" else np.exp
+    name = link.mean_title
     with np.errstate(over="ignore"):
-        shown = rows[["estimate", "ci_low", "ci_high"]].apply(inverse)
+        shown = rows[["estimate", "ci_low", "ci_high"]].apply(link.inverse)
     notes = []
     if len(part.fixed_names) > 1 or part.distinct[0].formula.offsets:
         notes.append("With the outcome's covariates and offsets at zero, or at their reference levels.")

@@ -1,5 +1,6 @@
 """The summary of a fit. It needs only the record, so a loaded fit gives the same one."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -9,6 +10,7 @@ from jaxcount.data.wording import counted
 from jaxcount.estimation.solution import passed_over, spurious_reasons
 from jaxcount.inference.record import Record
 from jaxcount.model.spec import Model
+from jaxcount.model.trials import trials_argument
 from jaxcount.report import cells
 from jaxcount.report.cells import labels, numbers
 from jaxcount.report.document import Block, Facts, Notes, Section, Table
@@ -16,19 +18,12 @@ from jaxcount.report.html import as_fragment
 from jaxcount.report.parameters import annotated_params, parameter_tables
 from jaxcount.report.text import as_text
 
-FAMILY_NAMES = {
-    "poisson": "Poisson",
-    "nbinom2": "negative binomial (NB2)",
-    "nbinom1": "negative binomial (NB1)",
-    "poisson_lognormal": "Poisson-lognormal",
-    "bernoulli": "Bernoulli",
-    "gaussian": "Gaussian",
-}
 CRITERIA = ("aic", "bic", "abic", "caic", "icl")
 _PART_NAMES = {
     "count": "Formula",
     "nonzero": "Hurdle",
     "inflation": "Zero inflation",
+    "dispersion": "Dispersion",
     "membership": "Membership",
     "distal": "Distal outcome",
 }
@@ -76,7 +71,7 @@ def kind_of(model: Model) -> str:
         form = "growth mixture model" if model.effects else "latent class growth model"
     else:
         form = "mixed model" if model.effects else "regression"
-    return f"{zeros}{FAMILY_NAMES.get(model.family.name, model.family.name)} {form}"
+    return f"{'censored ' * model.repeated.is_censored}{zeros}{model.family.title} {form}"
 
 
 def title_of(model: Model) -> str:
@@ -101,8 +96,7 @@ def quadrature_of(record: Record) -> list[str]:
     """A phrase for each integral."""
     phrases, model = [], record.estimates.model
     for row in record.quadrature.to_dict("records"):
-        families = [model.family_of(part) for part in row["integral"].split(" and ")]
-        if all(family and family.link == "identity" for family in families):
+        if any(group.is_normal for group in model.groups if group.name == row["integral"]):
             phrases.append(f"the closed form for the {row['integral']} effects")
             continue
         grid = " x ".join([str(row["nodes"])] * int(row["dimension"]))
@@ -143,9 +137,13 @@ def _model_facts(model: Model) -> Iterator[tuple[str, str]]:
             yield label, part.distinct[0].formula.text + family
         elif part:
             yield from ((f"{label}, class {k}", c.formula.text) for k, c in enumerate(part.codings, 1) if c)
-    yield "Family", f"{model.family.name}, {model.family.link} link"
-    if model.zero_part and all(model.effects_of(part) for part in model.row_parts):
-        yield "Random effects", f"{'correlated' if model.correlated else 'independent'} between the two parts"
+    yield "Family", f"{model.family.name}, {model.family.link.name} link"
+    if "trials" in model.parts:
+        yield "Trials", str(trials_argument(model.parts["trials"].distinct[0].formula))
+    if model.repeated.is_censored:
+        yield "Censored", censoring_of(model)
+    if between := between_parts(model):
+        yield "Random effects", between
     if model.never_users:
         yield "Never users", "class 1, whose counts are all structural zeros"
     if model.common:
@@ -155,6 +153,22 @@ def _model_facts(model: Model) -> Iterator[tuple[str, str]]:
             "Fixed",
             ", ".join(f"{key} = {v:g}" + (f" in class {k}" if k else "") for k, key, v in model.fixed),
         )
+    if model.constraints:
+        yield "Constraints", "; ".join(model.constraints)
+
+
+def censoring_of(model: Model) -> str:
+    ends = {"less": model.repeated.floor, "more": model.repeated.ceiling}
+    return " and ".join(
+        f"{limit:g} means {limit:g} or {side}" for side, limit in ends.items() if math.isfinite(limit)
+    )
+
+
+def between_parts(model: Model) -> str:
+    """How the parts' random effects relate; nothing if only one part has any."""
+    count = sum(bool(model.effects_of(part)) for part in model.row_parts)
+    relation = "correlated" if model.correlated else "independent"
+    return f"{relation} between the {'two' if count == 2 else 'three'} parts" if count > 1 else ""
 
 
 def _data_facts(record: Record) -> Iterator[tuple[str, str]]:

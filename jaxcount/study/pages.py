@@ -3,7 +3,6 @@
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
-from typing import TYPE_CHECKING
 
 import pandas as pd
 
@@ -13,9 +12,7 @@ from jaxcount.report.document import Block, Code, Notes, Paragraph, Section, Tab
 from jaxcount.report.html import as_page, picture
 from jaxcount.report.summary import Summary
 from jaxcount.study.conditions import condition_names
-
-if TYPE_CHECKING:
-    from jaxcount.study.results import Study
+from jaxcount.study.tables import StudyTables
 
 TITLE = "Simulation study"
 _ERRORS = "Monte Carlo standard errors are in brackets."
@@ -23,15 +20,15 @@ _ERRORS = "Monte Carlo standard errors are in brackets."
 _MOST_DETAILED = 60
 
 
-def summarise(study: "Study") -> Summary:
+def summarise(study: StudyTables) -> Summary:
     lead = [Section("", [Notes(study.notes)])] if study.notes else []
     # Without a config, the study is one of power, and effects are its point.
     effects = [] if study.description else [Section("Effects", list(_power(study)))]
     return Summary(TITLE, [*lead, Section("Number of classes", list(_hits(study))), *effects])
 
 
-def report(study: "Study") -> str:
-    from jaxcount.study.figures import plot_hits
+def report(study: StudyTables) -> str:
+    from jaxcount.study.figures import plot_choices, plot_hits
 
     shown = study.conditions["condition"].head(_MOST_DETAILED)
     choices, fits, parameters = (
@@ -42,7 +39,7 @@ def report(study: "Study") -> str:
     )
     figures = [
         picture("How often the true number of classes was chosen", plot_hits(choices, study.conditions)),
-        picture("The number of classes that BIC chose", study.plot()),
+        picture("The number of classes that BIC chose", plot_choices(study.choices, study.conditions, "bic")),
     ]
     settings = json.dumps(study.description or asdict(study.settings), indent=1, ensure_ascii=False)
     sections = [
@@ -55,7 +52,7 @@ def report(study: "Study") -> str:
     return as_page(TITLE, [section for section in sections if section.blocks])
 
 
-def _table(study: "Study", title: str, rows: pd.DataFrame, columns: Sequence[Column], note: str) -> Table:
+def _table(study: StudyTables, title: str, rows: pd.DataFrame, columns: Sequence[Column], note: str) -> Table:
     """Under a heading for each condition."""
     names = cells.once_each(labels("", rows["condition"].map(condition_names(study.conditions)))).cells
     return Table(str(title), columns, note, headings={row: name for row, name in enumerate(names) if name})
@@ -84,7 +81,7 @@ def _spread(rows: pd.DataFrame, keys: list[str], by: str) -> tuple[pd.DataFrame,
     return index, {value: index.merge(own, how="left") for value, own in rows.groupby(by, sort=False)}
 
 
-def _hits(study: "Study") -> Iterator[Block]:
+def _hits(study: StudyTables) -> Iterator[Block]:
     rows = study.choices[study.choices["classes"] == study.choices["true_classes"]]
     if rows.empty:
         yield Paragraph("No model was fitted with the true number of classes.")
@@ -100,7 +97,7 @@ def _hits(study: "Study") -> Iterator[Block]:
     yield _table(study, title, index, [labels("Model", index["model"]), *columns], note)
 
 
-def _choices(study: "Study", choices: pd.DataFrame) -> Iterator[Table]:
+def _choices(study: StudyTables, choices: pd.DataFrame) -> Iterator[Table]:
     for model, rows in choices.groupby("model", sort=False):
         index, by_classes = _spread(rows, ["condition", "criterion"], "classes")
         columns = [
@@ -111,7 +108,7 @@ def _choices(study: "Study", choices: pd.DataFrame) -> Iterator[Table]:
         yield _table(study, str(model), index, [names, *columns], f"Percent of replications. {_ERRORS}")
 
 
-def _fits(study: "Study", fits: pd.DataFrame) -> Iterator[Table]:
+def _fits(study: StudyTables, fits: pd.DataFrame) -> Iterator[Table]:
     note = (
         "Percent of replications, and mean entropy. Replicated: at least two random starts reached the best "
         f"solution. Accuracy: percent of persons assigned to their true class. {_ERRORS}"
@@ -129,7 +126,7 @@ def _parameter_names(rows: pd.DataFrame) -> list[Column]:
     return [labels("Class", classes), labels("Parameter", names), numbers("True", rows["true"])]
 
 
-def _parameters(study: "Study", parameters: pd.DataFrame) -> Iterator[Table]:
+def _parameters(study: StudyTables, parameters: pd.DataFrame) -> Iterator[Table]:
     note = (
         "At the true number of classes. Coverage of 95% intervals and power are percent of all replications: "
         f"one without a fit or an interval counts against them. {_ERRORS}"
@@ -146,7 +143,7 @@ def _parameters(study: "Study", parameters: pd.DataFrame) -> Iterator[Table]:
         yield _table(study, str(model), rows, columns, note)
 
 
-def _power(study: "Study") -> Iterator[Table]:
+def _power(study: StudyTables) -> Iterator[Table]:
     rows = study.parameters[study.parameters["power"].notna()]
     # An intercept's test against zero is seldom of interest, but its difference between classes is.
     rows = rows[(rows["term"] != "Intercept") | (rows["versus"] > 0)]

@@ -3,8 +3,7 @@
 import itertools
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,50 +15,19 @@ from jaxcount.errors import InputError
 from jaxcount.options import check_choice, check_whole
 from jaxcount.report.display import ShownAsSummary
 from jaxcount.report.summary import Summary
-from jaxcount.study import pages, summaries
+from jaxcount.study import pages
 from jaxcount.study.conditions import MAX_REPLICATIONS, Description, Settings, list_conditions, seeds
 from jaxcount.study.folder import ESTIMATE_COLUMNS, FIT_COLUMNS, OUTPUTS, Batch, Folder
 from jaxcount.study.sources import Simulated
+from jaxcount.study.tables import StudyTables
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Study(ShownAsSummary):
+class Study(StudyTables, ShownAsSummary):
     """Each table begins with the columns of `conditions`."""
-
-    conditions: pd.DataFrame
-    settings: Settings
-    notes: tuple[str, ...]
-    _fits: pd.DataFrame
-    _estimates: pd.DataFrame
-    description: Description = field(default_factory=dict)
-
-    @property
-    def replications(self) -> pd.DataFrame:
-        """One row for each fit, failed ones included."""
-        return self._labelled(self._fits)
-
-    @property
-    def estimates(self) -> pd.DataFrame:
-        """Each replication's estimates at the true number of classes, under the true classes' labels."""
-        return self._labelled(self._estimates)
-
-    @cached_property
-    def choices(self) -> pd.DataFrame:
-        """How often each criterion chose each number of classes; 0 stands for no choice."""
-        return self._labelled(summaries.choice_rates(self._fits, self.settings))
-
-    @cached_property
-    def parameters(self) -> pd.DataFrame:
-        """Bias, RMSE, coverage and power at the true number of classes."""
-        return self._labelled(summaries.parameter_recovery(self._fits, self._estimates, self.settings))
-
-    @cached_property
-    def fits(self) -> pd.DataFrame:
-        """For each model and number of classes: failures, replicated solutions, entropy and accuracy."""
-        return self._labelled(summaries.fit_rates(self._fits))
 
     def data(self, condition: int, replication: int) -> pd.DataFrame:
         """One replication's simulated data, to look at or to fit by hand."""
@@ -87,9 +55,6 @@ class Study(ShownAsSummary):
         """Write one HTML file of all tables and figures."""
         check_writable(path, overwrite)
         write_text(path, pages.report(self), overwrite)
-
-    def _labelled(self, table: pd.DataFrame) -> pd.DataFrame:
-        return self.conditions.merge(table, on="condition")
 
 
 def gather(

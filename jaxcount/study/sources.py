@@ -64,7 +64,7 @@ def prepare_series(requests: Mapping[str, Sequence[Request]], rows: Rows) -> Ser
     series = {label: [prepare_rows(request, rows) for request in own] for label, own in requests.items()}
     for prepared in itertools.chain(*series.values()):
         # Refuses now what `common` or `fixed` would refuse in the first batch.
-        _ = list_slots(prepared.model, {}).constraints
+        _ = list_slots(prepared.model, {}).span
     return series
 
 
@@ -99,7 +99,10 @@ class Simulated:
 
         def sample(example: Prepared) -> Sample | str:
             # Neither the number of classes nor the constraints change how data are coded.
-            form = repr(replace(example.request, classes=None, fixed=None)), example.model.distal_on_effects
+            form = (
+                repr(replace(example.request, classes=None, fixed=None, constraints=())),
+                example.model.distal_on_effects,
+            )
             if form not in coded:
                 coded[form] = _code(example, rows)
             return coded[form]

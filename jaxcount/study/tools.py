@@ -10,7 +10,7 @@ import pandas as pd
 
 from jaxcount.api.enumeration import enumerate_classes
 from jaxcount.api.prepare import Prepared
-from jaxcount.api.request import Formulas
+from jaxcount.api.request import BY_CLASS, Formulas
 from jaxcount.api.result import Fit
 from jaxcount.api.series import model_series
 from jaxcount.errors import InputError
@@ -139,14 +139,13 @@ def power(
     check_whole("replications", replications, 1, MAX_REPLICATIONS)
     listed: list[Any] = list(subjects) if isinstance(subjects, Iterable) else [subjects]
     request = prepared.request
-    by_class = any(
-        isinstance(own, list | tuple) for own in (request.formula, request.hurdle, request.zero_inflated)
-    )
+    by_class = any(isinstance(getattr(request, name), list | tuple) for name in BY_CLASS.values())
     if classes is None:
         # A formula or a value for one class says nothing of a model with other classes.
-        tied = (
-            by_class or prepared.model.subject is None or any(klass for klass, _, _ in prepared.model.fixed)
+        names_class = any(klass for klass, _, _ in prepared.model.fixed) or "@" in "".join(
+            prepared.model.constraints
         )
+        tied = by_class or prepared.model.subject is None or names_class
         classes = fit.classes if tied else range(1, fit.classes + 2)
     counts = list(itertools.islice(classes, 100)) if isinstance(classes, Iterable) else [classes]
     if by_class and any(count != fit.classes for count in counts):
@@ -203,7 +202,7 @@ def _check_same_data(rival: Fit, example: Prepared) -> None:
     _refuse_weights(set(rival.weights))
     if not (same_outcomes(own, sample) and np.array_equal(own.person, sample.person)):
         raise InputError("The rival was fitted to other rows, persons or outcomes. Fit it to the same.")
-    if rival.estimates.model.family.link != example.model.family.link:
+    if rival.estimates.model.family.support != example.model.family.support:
         raise InputError(
             f"The {rival.family} rival would draw outcomes of another kind. Choose another family."
         )

@@ -6,13 +6,14 @@ from scipy.special import chdtrc, gammainc, gammaincc
 
 from jaxcount.inference.diagnosis.observations import bins_table
 from jaxcount.inference.diagnosis.replicates import Evidence, Replicates
+from jaxcount.model.distributions import Support
 
 # A statistic with less than this share of its variance left is one that the fit matches by construction.
 _LEAST_FREE = 0.02
 _LEAST_RELIABILITY = 1e-4
 
 
-def frequency_table(replicates: Replicates, link: str, level: float) -> pd.DataFrame:
+def frequency_table(replicates: Replicates, support: Support, level: float) -> pd.DataFrame:
     expected = replicates.expected
     low, high = expected + np.quantile(replicates.deviations, [(1 - level) / 2, (1 + level) / 2], axis=0)
     columns = {
@@ -21,7 +22,7 @@ def frequency_table(replicates: Replicates, link: str, level: float) -> pd.DataF
         "low": low.clip(0).round(9),
         "high": high,
     }
-    return bins_table(replicates.edges, link).assign(**columns)
+    return bins_table(replicates.edges, support).assign(**columns)
 
 
 def count_tests(evidence: Evidence, replicates: Replicates) -> pd.DataFrame:

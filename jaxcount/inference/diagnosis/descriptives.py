@@ -43,9 +43,9 @@ def length_table(data: Observations) -> pd.DataFrame:
 
 def histogram_table(data: Observations) -> pd.DataFrame:
     seen = ~np.isnan(data.y)
-    edges = outcome_bins(data.y[seen], data.link)
+    edges = outcome_bins(data.y[seen], data.family.support)
     observed = np.bincount(bin_of(data.y[seen], edges), data.weights[data.person[seen]], len(edges))
-    return bins_table(edges, data.link).assign(observed=observed)
+    return bins_table(edges, data.family.support).assign(observed=observed)
 
 
 def two_part_table(data: Observations, level: float) -> pd.DataFrame:

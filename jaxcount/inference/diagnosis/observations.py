@@ -8,6 +8,8 @@ import numpy as np
 import pandas as pd
 
 from jaxcount.errors import InputError
+from jaxcount.likelihood.families import FAMILIES
+from jaxcount.model.distributions import Distribution, Support
 
 MAX_GROUPS = 12
 _MAX_WAVES = 40
@@ -23,7 +25,8 @@ class Observations:
     # For each person: their weight, and what it multiplies their variance by in a weighted sum.
     weights: np.ndarray
     variance_weights: np.ndarray
-    link: str
+    family: Distribution
+    trials: np.ndarray | float
     time_name: str | None
     # A factor's times are the positions of its levels.
     time: np.ndarray
@@ -67,7 +70,8 @@ def observe(
     time: pd.Series | None,
     by: pd.DataFrame,
     weights: tuple[np.ndarray, np.ndarray],
-    link: str = "log",
+    family: Distribution = FAMILIES["poisson"],
+    trials: np.ndarray | float = 1.0,
 ) -> Observations:
     """`time` and the columns of `by` are cleaned and complete."""
     group, groups = np.zeros(len(y), int), pd.DataFrame(index=range(1))
@@ -85,7 +89,7 @@ def observe(
         name, factor = str(time.name), isinstance(time.dtype, pd.CategoricalDtype)
         times = (time.cat.codes if factor else time).to_numpy(float)
         levels = tuple(map(str, time.cat.categories)) if factor else ()
-    return Observations(outcome, y, person, *weights, link, name, times, levels, group, groups)
+    return Observations(outcome, y, person, *weights, family, trials, name, times, levels, group, groups)
 
 
 def grouping_columns(by: str | Sequence[str] | None, subject: str | None) -> list[str]:
@@ -114,21 +118,21 @@ def likeliest_time(candidates: pd.DataFrame, person: np.ndarray) -> str | None:
     return max(scores, key=lambda name: scores[name], default=None)
 
 
-def outcome_bins(y: np.ndarray, link: str) -> np.ndarray:
+def outcome_bins(y: np.ndarray, support: Support) -> np.ndarray:
     """The lower edges of at most about 80 bins. The last is open above, and counts keep a bin for zero."""
-    if link == "logit":
+    if support.is_binary:
         return np.arange(2.0)
     low, high = np.quantile(y, [0.005, 0.995], method="nearest")
-    if link == "log" and high <= _MAX_UNIT_BINS:
+    if support.is_count and high <= _MAX_UNIT_BINS:
         return np.arange(high + 2)
-    if link == "log" and high > 20 * np.median(y[y > 0]):
+    if support.is_count and high > 20 * np.median(y[y > 0]):
         steps = np.outer(10.0 ** np.arange(1, 10), [1, 1.5, 2, 3, 5, 7]).ravel()
         return np.r_[np.arange(10), steps[steps <= high]]
     rough = (high - low or 1) / 40
     widths = np.array([1, 2, 5, 10]) * 10 ** np.floor(np.log10(rough))
-    width = max(widths[widths >= rough][0], 1 if link == "log" else 0)
+    width = max(widths[widths >= rough][0], 1 if support.is_count else 0)
     edges = (np.arange(low // width, high // width + 2) * width).round(12)
-    if link != "log":
+    if not support.is_count:
         return np.r_[-np.inf, edges]
     return np.r_[0, edges + 1] if edges[0] == 0 else np.unique(np.r_[0, 1, edges])
 
@@ -139,7 +143,7 @@ def bin_of(y: np.ndarray, edges: np.ndarray) -> np.ndarray:
     return np.searchsorted(edges, y, side="right") - 1
 
 
-def bins_table(edges: np.ndarray, link: str) -> pd.DataFrame:
+def bins_table(edges: np.ndarray, support: Support) -> pd.DataFrame:
     """A count bin includes both its ends; any other includes the lower."""
-    upper = np.r_[edges[1:] - (link != "identity"), 1 if link == "logit" else np.inf]
+    upper = np.r_[edges[1:] - support.is_whole, 1 if support.is_binary else np.inf]
     return pd.DataFrame({"from": edges, "to": upper})

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit
 
 from jaxcount.inference.diagnosis.observations import Observations
+from jaxcount.model.links import Link
 
 _MAX_STEPS = 100
 _LONGEST_STEP = 2.0
@@ -15,19 +15,20 @@ def person_regressions(data: Observations, offset: np.ndarray | float = 0.0) -> 
     data.require_time(numeric=True)
     seen, size = ~np.isnan(data.y), len(data.weights)
     first, last = _time_range(data, seen)
-    if data.link == "identity":
-        finite = first < last
-    else:
-        # No line may separate the zeros from the rest.
-        early, late = _time_range(data, data.y > 0)
-        zero_early, zero_late = _time_range(data, data.y == 0) if data.link == "logit" else (first, last)
-        finite = (early < zero_late) & (zero_early < late)
+    # No line may separate the rows at the bottom of the link's range from those at its top.
+    link = data.family.link
+    with np.errstate(invalid="ignore"):
+        (early, late), (low_early, low_late) = (
+            _time_range(data, rows) for rows in (data.y > link.bottom, data.y < link.top * data.trials)
+        )
+    finite = (early < low_late) & (low_early < late)
 
     used = seen & finite[data.person]
     person = (np.cumsum(finite) - 1)[data.person[used]]
     centre, half = (first[finite] + last[finite]) / 2, (last[finite] - first[finite]) / 2
     time = (data.time[used] - centre[person]) / half[person]
-    level, slope, error = _newton(data.y[used], time, (offset + np.zeros(len(seen)))[used], person, data.link)
+    own = (np.broadcast_to(values, seen.shape)[used] for values in (data.y, data.trials, offset))
+    level, slope, error = _newton(*own, time=time, person=person, link=link)
     estimates = np.full((3, size), np.nan)
     estimates[:, finite] = level - slope * centre / half, slope / half, error / half
     columns = dict(zip(("intercept", "slope", "slope_std_error"), estimates, strict=True))
@@ -73,7 +74,9 @@ def _time_range(data: Observations, rows: np.ndarray) -> tuple[np.ndarray, np.nd
     return first, last
 
 
-def _newton(y: np.ndarray, time: np.ndarray, offset: np.ndarray, person: np.ndarray, link: str) -> np.ndarray:
+def _newton(
+    y: np.ndarray, trials: np.ndarray, offset: np.ndarray, *, time: np.ndarray, person: np.ndarray, link: Link
+) -> np.ndarray:
     """[level, slope, the slope's error; person], for times that span -1 to 1."""
     if not len(y):
         return np.zeros((3, 0))
@@ -82,12 +85,13 @@ def _newton(y: np.ndarray, time: np.ndarray, offset: np.ndarray, person: np.ndar
         return np.bincount(person, terms)
 
     rows = np.bincount(person)
-    level = np.log(total(y) / total(np.exp(offset))) if link == "log" else -total(offset) / rows
+    level = link.pulled_in(total(y), total(trials)) - total(offset) / rows
     slope = np.zeros(len(rows))
     for _ in range(_MAX_STEPS):
         eta = offset + level[person] + slope[person] * time
-        mean = np.exp(eta) if link == "log" else expit(eta) if link == "logit" else eta
-        weight = mean if link == "log" else mean * (1 - mean) if link == "logit" else np.ones(len(y))
+        with np.errstate(over="ignore"):
+            share = link.inverse(eta)
+        mean, weight = trials * share, trials * link.slope(share)
         mass = total(weight)
         centre = total(weight * time) / mass
         centred = time - centre[person]
@@ -95,10 +99,10 @@ def _newton(y: np.ndarray, time: np.ndarray, offset: np.ndarray, person: np.ndar
         slope_step = total((y - mean) * centred) / information
         level_step = total(y - mean) / mass - centre * slope_step
         length = np.abs(level_step) + np.abs(slope_step)
-        shrink = 1 if link == "identity" else _LONGEST_STEP / np.maximum(length, _LONGEST_STEP)
+        shrink = 1 if link.is_linear else _LONGEST_STEP / np.maximum(length, _LONGEST_STEP)
         level, slope = level + shrink * level_step, slope + shrink * slope_step
         settled = length < 1e-8 * (1 + np.abs(level) + np.abs(slope))
         if settled.all():
             break
-    scale = total((y - mean) ** 2) / np.where(rows > 2, rows - 2, np.nan) if link == "identity" else 1
+    scale = total((y - mean) ** 2) / np.where(rows > 2, rows - 2, np.nan) if link.is_linear else 1
     return np.where(settled, [level, slope, np.sqrt(scale / information)], np.nan)

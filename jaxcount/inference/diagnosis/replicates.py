@@ -79,7 +79,7 @@ def replicate(evidence: Evidence, effects: str, draws: int, seed: int) -> Replic
     posterior ("drawn"). "classes" holds only the class at one posterior draw.
     """
     rng = np.random.default_rng([seed, _STREAM])
-    sample, edges = evidence.sample, outcome_bins(evidence.sample.y, evidence.model.family.link)
+    sample, edges = evidence.sample, outcome_bins(evidence.sample.y, evidence.model.family.support)
     weights, roots = sample.weights[sample.person], np.sqrt(evidence.variance_weights)[sample.person]
     measure = _PersonStatistics(evidence, wanted=effects == effects_for_tests(evidence.model))
     statistics = measure(sample.y)
@@ -121,7 +121,7 @@ def _outcomes(evidence: Evidence, effects: str, rng: np.random.Generator) -> Ite
         coefficients = {**values.coefficients, **dict.fromkeys(given, np.eye(model.classes))}
         values = replace(values, coefficients=coefficients)
         sample = replace(sample, designs={**sample.designs, **given})
-    largest = _LARGEST_LOG_MEAN if model.family.link == "log" else np.inf
+    largest = _LARGEST_LOG_MEAN if model.family.is_exponential else np.inf
     sample = replace(sample, distal=None)
     while True:
         yield draw_sample(model, values, sample, rng, largest)[0].y
@@ -145,17 +145,18 @@ class _PersonStatistics:
         self.model, self.sample = evidence.model, evidence.sample
         design = self.sample.designs["count"]
         etas = evidence.predictors("count").T + design.offset
+        link, trials = self.model.family.link, self.sample.observed(self.model.repeated).trials
         # One curve and its random columns for each class of users.
-        self.classes = [
-            (curve, [curve * z for z, has in zip(design.random.T, exists.diagonal(), strict=False) if has])
-            for curve, exists, coding in zip(
-                np.exp(np.clip(etas, -100, _LARGEST_LOG_MEAN) / 2),
-                self.model.correlates,
-                self.model.parts["count"].codings,
-                strict=True,
-            )
-            if coding and wanted and self.model.family.link == "log"
-        ]
+        self.classes = []
+        for eta, exists, coding in zip(
+            etas, self.model.correlates, self.model.parts["count"].codings, strict=True
+        ):
+            if coding and wanted and self.model.family.support.is_count:
+                share = link.inverse(np.clip(eta, -100, _LARGEST_LOG_MEAN))
+                curve = np.sqrt(np.minimum(trials * share, self.model.repeated.ceiling))
+                slope = curve * link.slope(share) / share
+                effects = zip(design.random.T, exists.diagonal(), strict=False)
+                self.classes.append((curve, [slope * z for z, has in effects if has]))
         self.bases = [self._orthonormal(columns) for _, columns in self.classes]
 
     def __call__(self, y: np.ndarray) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -12,7 +12,7 @@ import pandas as pd
 
 from jaxcount.data.rows import select_rows
 from jaxcount.errors import InputError
-from jaxcount.inference.prediction.targets import Quantity, Target
+from jaxcount.inference.prediction.targets import Designs, Quantity, Target
 from jaxcount.inference.wald import wald_columns
 from jaxcount.model.expressions import columns_of
 from jaxcount.model.padding import distinct_rows
@@ -43,7 +43,7 @@ class Margins:
 
     def means(self) -> pd.DataFrame:
         quantity = self._evaluate()
-        columns = self.target.scale.interval(self.target.estimates, quantity, self.level)
+        columns = self.target.scale(self._most_trials()).interval(self.target.estimates, quantity, self.level)
         errors = self.target.estimates.errors(quantity.slopes)
         return _join(self._labels(), {"estimate": columns.pop("estimate"), "std_error": errors} | columns)
 
@@ -85,7 +85,7 @@ class Margins:
         self, labels: pd.DataFrame, one: Quantity, other: Quantity, scale: str, distance: float
     ) -> pd.DataFrame:
         estimates, ratio = self.target.estimates, scale == "ratio"
-        if ratio and self.target.scale.low < 0:
+        if ratio and self.target.scale().low < 0:
             raise InputError('A Gaussian mean may be negative, so it has no ratio. Set scale="difference".')
         if ratio:
             one, other = (_logarithm(quantity) for quantity in (one, other))
@@ -99,19 +99,11 @@ class Margins:
 
     def _evaluate(self, shifts: Mapping[str, float] | None = None) -> Quantity:
         """For each point of the grid and, within it, each class."""
-        target, others, size = self.target, self._others, len(self._others.weights)
+        target, others = self.target, self._others
         axes = target.estimates.axes.shape[2]
         terms = 2 if target.kind == "positive_mean" else 1
         totals = np.zeros((len(self._grid), terms, self._classes, 1 + axes))
-        points_at_once = max(50_000 // size, 1)
-        for first in range(0, len(self._grid), points_at_once):
-            points = np.arange(first, min(first + points_at_once, len(self._grid)))
-            point, row = np.repeat(points, size), np.tile(np.arange(size), len(points))
-            sides = (self._grid.iloc[point], others.frame.iloc[row])
-            frame = pd.concat([side.reset_index(drop=True) for side in sides], axis=1)
-            for name, shift in (shifts or {}).items():
-                frame[name] += shift
-            designs = {part: target.model.parts[part].design(frame) for part in self._parts}
+        for point, row, designs in self._crossed(self._parts, shifts or {}):
             for some, chunk in target.chunks(designs):
                 value, slopes = target.population(chunk, self.averaged, self.by_class)
                 both = np.concatenate([value[..., None], slopes], axis=-1).swapaxes(0, 1)
@@ -119,6 +111,30 @@ class Margins:
                 totals[present] += np.add.reduceat(both * others.weights[row[some], None, None, None], starts)
         flat = totals.swapaxes(0, 1).reshape(terms, -1, 1 + axes)
         return target.finish(Quantity(flat[..., 0], flat[..., 1:]))
+
+    def _crossed(
+        self, parts: tuple[str, ...], shifts: Mapping[str, float]
+    ) -> Iterator[tuple[np.ndarray, np.ndarray, Designs]]:
+        """Each point of the grid with each row of the other covariates, a few at a time."""
+        others, size = self._others, len(self._others.weights)
+        points_at_once = max(50_000 // size, 1)
+        for first in range(0, len(self._grid), points_at_once):
+            points = np.arange(first, min(first + points_at_once, len(self._grid)))
+            point, row = np.repeat(points, size), np.tile(np.arange(size), len(points))
+            sides = (self._grid.iloc[point], others.frame.iloc[row])
+            frame = pd.concat([side.reset_index(drop=True) for side in sides], axis=1)
+            for name, shift in shifts.items():
+                frame[name] += shift
+            yield point, row, {part: self.target.model.parts[part].design(frame) for part in parts}
+
+    def _most_trials(self) -> Any:
+        """For each result of `_evaluate`. No mean can be higher."""
+        if (part := self.target.outcome.trials_part) not in self._parts:
+            return 1.0
+        most = np.zeros(len(self._grid))
+        for point, _, designs in self._crossed((str(part),), {}):
+            np.maximum.at(most, point, self.target.trials(designs)[:, 0])
+        return np.repeat(most, self._classes)
 
     @property
     def _classes(self) -> int:

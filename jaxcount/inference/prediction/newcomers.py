@@ -60,7 +60,7 @@ def new_sample(
     rows = read_rows(model, data, parts, by_person=True, outcomes=outcomes, **cleaning)
     for part in outcomes:
         name = model.parts[part].distinct[0].formula.outcome_column
-        if name is not None and model.link_of(part) == "log":
+        if name is not None and model.outcome_of(part).family.support.is_count:
             check_missing_labels(rows, name)
             check_numbers(rows, name, counts=True)
     return _filled(model, _sample(model, rows, parts)), rows.subjects
@@ -73,13 +73,17 @@ def _sample(model: Model, rows: Rows, parts: list[str]) -> Sample:
     designs = {}
     if "count" in parts:
         used = [
-            c for part in model.row_parts for own in model.parts[part].distinct for c in own.formula.columns
+            c
+            for part in model.repeated.parts
+            for own in model.parts[part].distinct
+            for c in own.formula.columns
         ]
         complete = frame[list(dict.fromkeys(used))].notna().all(axis=1).to_numpy()
         if complete.any():
             seen = replace(rows, frame=frame[complete], person=rows.person[complete])
-            designs = {part: model.parts[part].design(seen.frame) for part in model.row_parts}
-            y = checked_outcome(model.parts["count"].distinct[0].formula, model.family, seen)
+            designs = {part: model.parts[part].design(seen.frame) for part in model.repeated.parts}
+            trials = designs["trials"].offset if "trials" in designs else None
+            y = checked_outcome(model.parts["count"].distinct[0].formula, model.repeated, seen, trials)
             sample = replace(sample, y=y, person=seen.person)
     for part in {"membership", "distal"} & set(parts):
         persons = person_table(rows, model.parts[part].distinct[0].formula.columns)
@@ -102,7 +106,7 @@ def _distal_values(model: Model, persons: Rows) -> np.ndarray:
                 f"fitted data had {show(levels[0])} and {show(levels[1])}. Use those, or leave it empty."
             )
     elif known.any():
-        values[known] = checked_outcome(formula, model.distal_family, replace(persons, frame=frame))
+        values[known] = checked_outcome(formula, model.outcome_of("distal"), replace(persons, frame=frame))
     return values
 
 
@@ -110,7 +114,7 @@ def _filled(model: Model, sample: Sample) -> Sample:
     """With every design that the likelihood reads. Those that are added belong to no outcome."""
     designs, latent = dict(sample.designs), None
     for name, part in model.parts.items():
-        size = len(sample.y) if name in model.row_parts else sample.size
+        size = len(sample.y) if name in model.repeated.parts else sample.size
         shapes = ((size, len(part.fixed_names)), (size,), (size, len(part.random_names)))
         designs.setdefault(name, Design(*(np.zeros(shape) for shape in shapes)))
     if model.distal_on_effects:

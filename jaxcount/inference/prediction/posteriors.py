@@ -66,7 +66,7 @@ class Posteriors:
     def grids(self) -> list[Grid]:
         """For each block with effects; none for a prior, or for a Gaussian mean, which is linear."""
         model, loadings = self.estimates.model, self.estimates.values.loadings
-        if not len(self.sample.y) or model.family.link == "identity":
+        if not len(self.sample.y) or (model.family.link.is_linear and not model.repeated.is_censored):
             return []
         standardised, grids = plain_layout(self.estimates.slots).standardise_effects @ loadings, []
         for index, span in _spans(self.estimates).items():
@@ -104,7 +104,7 @@ def condition(estimates: Estimates, device: Device, sample: Sample, subjects: pd
 
 def _spans(estimates: Estimates) -> dict[int, slice]:
     """The effects of each block that has any."""
-    effects = [estimates.model.effects_of(*block) for block in estimates.model.blocks]
+    effects = [group.effects for group in estimates.model.groups]
     return {index: slice(own.start, own.stop) for index, own in enumerate(effects) if own}
 
 

@@ -25,7 +25,7 @@ def predict_population(
 ) -> pd.DataFrame:
     def predict(designs: Designs, _: np.ndarray) -> Columns:
         quantity = target.finish(target.population(designs, averaged, by_class))
-        return target.scale.interval(target.estimates, quantity, level)
+        return target.scale(target.trials(designs)).interval(target.estimates, quantity, level)
 
     usable = np.ones(len(rows.positions), bool)
     return _aligned(target, rows, target.parts(membership=not by_class), usable, by_class, predict)
@@ -85,9 +85,10 @@ def _person_columns(
     mixed = terms if by_class else (terms * shares).sum(axis=-1, keepdims=True)
     estimate = target.finish(Quantity(mixed, np.zeros((*mixed.shape, 0)))).value
 
+    scale = target.scale(target.trials(designs))
     central = target.averages(at_effects, slopes=True)
     by_effect, by_parameter = (
-        target.scale.forward(target.finish(Quantity(central[VALUE], slopes)))
+        scale.forward(target.finish(Quantity(central[VALUE], slopes)))
         for slopes in (
             target.effect_slopes(central, designs),
             target.parameter_slopes(central, designs, False),
@@ -101,8 +102,8 @@ def _person_columns(
         shares = shares * terms[1]
     tails = ((1 - level) / 2, (1 + level) / 2)
     if by_class:
-        return target.scale.columns(estimate, *(centre + ndtri(tail) * sd for tail in tails))
-    return target.scale.columns(estimate, *(_mixture_quantile(shares, centre, sd, tail) for tail in tails))
+        return scale.columns(estimate, *(centre + ndtri(tail) * sd for tail in tails))
+    return scale.columns(estimate, *(_mixture_quantile(shares, centre, sd, tail) for tail in tails))
 
 
 def _skew_correction(
@@ -114,7 +115,7 @@ def _skew_correction(
     and an SD of 3, the normal alone would give up to twice the mean.
     """
     spread, steps = grid.spread[persons], {}
-    for centre, part in centre_terms(target.parts(membership=False)):
+    for centre, part in centre_terms(target.outcome):
         steps[centre] = np.einsum(
             "re,rked->drk", designs[part].random, spread[:, :, target.model.effects_of(part)]
         )

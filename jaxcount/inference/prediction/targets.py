@@ -1,12 +1,12 @@
 """What is predicted, with its derivatives along the axes of the estimates and its intervals.
 
-A row's mean depends on the parameters through six moments, so the chain rule runs through those.
+A row's mean depends on the parameters through a few moments, so the chain rule runs through those.
 """
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import expit, ndtri, softmax
@@ -14,20 +14,15 @@ from scipy.special import expit, ndtri, softmax
 from jaxcount.errors import InputError
 from jaxcount.inference.estimates import Estimates
 from jaxcount.likelihood import means
-from jaxcount.likelihood.averages import (
-    LOG_DISPERSION,
-    MOMENTS,
-    VALUE,
-    VARIANCE,
-)
+from jaxcount.likelihood.averages import LOG_DISPERSION, VALUE
 from jaxcount.model.design import Coding, Design
-from jaxcount.model.spec import Model, Values
+from jaxcount.model.spec import Model, Outcome, Values
 
-KINDS = ("mean", "nonzero", "positive_mean", "distal")
+KINDS = ("mean", "nonzero", "positive_mean", "share", "latent", "distal")
 
 Designs = Mapping[str, Design]
 
-_SLOPES_AT_ONCE = 1 << 19
+_SLOPES_AT_ONCE, _MOMENTS = 1 << 19, 10
 # Nearer to 1 than this, a chance or a mean among positives is within the error of its integral.
 _NEAR_ONE = 1e-7
 _LEAST = 1e-300
@@ -61,22 +56,32 @@ class Scale:
     """A range, and the map from it to the real line on which its intervals are symmetric."""
 
     low: float = -np.inf
-    high: float = np.inf
+    # It may differ by row.
+    high: Any = np.inf
 
     def forward(self, quantity: Quantity) -> Quantity:
-        if self.low == -np.inf:
-            return quantity
-        above = np.maximum(quantity.value - self.low, _LEAST)
-        below = np.maximum(self.high - quantity.value, _LEAST) if self.high < np.inf else np.ones(1)
-        divisor = (above + _NEAR_ONE * self.low) * (below + _NEAR_ONE * (self.high < np.inf))
-        return Quantity(np.log(above / below), quantity.slopes / divisor[..., None])
+        """The logarithm of the distance from the low end, less that from the high end."""
+        value, slope = np.zeros(()), np.zeros(())
+        for end, sign in self._ends:
+            distance = np.maximum(sign * (quantity.value - end), _LEAST)
+            value, slope = value + sign * np.log(distance), slope + 1 / (distance + _NEAR_ONE * np.abs(end))
+        return Quantity(value, quantity.slopes * slope[..., None]) if self._ends else quantity
 
     def back(self, linked: np.ndarray) -> np.ndarray:
-        if self.low == -np.inf:
+        if not self._ends:
             return linked
+        end, sign = self._ends[0]
         with np.errstate(over="ignore"):
-            above = expit(linked) if self.high < np.inf else np.exp(linked)
-        return self.low + np.where(above < 2 * _LEAST, 0, above)
+            distance = (
+                (self.high - self.low) * expit(linked) if len(self._ends) == 2 else np.exp(sign * linked)
+            )
+        return end + sign * np.where(
+            distance < 2 * _LEAST * np.fmax(np.nan_to_num(self.high, posinf=1), 1), 0, distance
+        )
+
+    @property
+    def _ends(self) -> list[tuple[Any, int]]:
+        return [(end, sign) for end, sign in ((self.low, 1), (self.high, -1)) if not np.isinf(end).any()]
 
     def interval(self, estimates: Estimates, quantity: Quantity, level: float) -> dict[str, np.ndarray]:
         linked = self.forward(quantity)
@@ -109,12 +114,17 @@ class Target:
                 "With one class, the distal outcome is regressed on the latent intercept and slopes, and is "
                 "not predicted. Its coefficients are in `params`."
             )
-        link = self.model.family_of(self.outcome).link
-        if (self.kind == "positive_mean" and link != "log") or (
-            self.kind == "nonzero" and link == "identity"
-        ):
+        outcome, support = self.outcome, self.outcome.family.support
+        suits = {
+            "positive_mean": (support.is_count, "counts"),
+            "nonzero": (support.is_whole, "counts"),
+            "share": (outcome.trials_part, "counts out of `trials`"),
+            "latent": (outcome.is_censored, "outcomes with a `floor` or a `ceiling`"),
+        }
+        if self.kind in suits and not suits[self.kind][0]:
             raise InputError(
-                f'`kind` {self.kind!r} is for counts, not family {model.family.name!r}. Use "mean".'
+                f"`kind` {self.kind!r} is for {suits[self.kind][1]}, not this {model.family.name!r} model. "
+                'Use "mean".'
             )
 
     @property
@@ -122,19 +132,33 @@ class Target:
         return self.estimates.model
 
     @property
-    def outcome(self) -> str:
-        return "distal" if self.kind == "distal" else "count"
+    def outcome(self) -> Outcome:
+        return self.model.outcome_of("distal" if self.kind == "distal" else "count")
 
-    @property
-    def scale(self) -> Scale:
-        link = self.model.family_of(self.outcome).link
-        if self.kind == "nonzero" or link == "logit":
+    def scale(self, trials: Any = 1.0) -> Scale:
+        if self.kind in ("nonzero", "share"):
             return Scale(0, 1)
-        return Scale() if link == "identity" else Scale(1 if self.kind == "positive_mean" else 0)
+        outcome, link = self.outcome, self.outcome.family.link
+        low, high = 1 if self.kind == "positive_mean" else link.bottom, link.top * trials
+        if outcome.is_censored and self.kind != "latent":
+            return Scale(max(low, outcome.floor), outcome.ceiling)
+        return Scale(low, high)
+
+    def trials(self, designs: Designs) -> Any:
+        """[row, 1]"""
+        if self.outcome.trials_part not in designs:
+            return 1.0
+        trials = designs[str(self.outcome.trials_part)].offset[:, None]
+        if (trials < 0).any():
+            raise InputError(
+                f"`trials` is {trials.min():g} on a row. Give whole numbers from 0, or leave it empty."
+            )
+        return trials
 
     def parts(self, membership: bool) -> tuple[str, ...]:
-        """Those whose designs it needs."""
-        own = means.predictor_parts(self.model, self.outcome)
+        """Those whose designs it needs. A share depends on the trials only where its zeros are truncated."""
+        is_free = self.kind == "share" and self.outcome.zero_part != "nonzero"
+        own = self.outcome.predictors if is_free else self.outcome.parts
         return (*own, "membership") if membership and "membership" in self.model.parts else own
 
     def codings(self, parts: tuple[str, ...]) -> list[Coding]:
@@ -147,8 +171,8 @@ class Target:
 
     def chunks(self, designs: Designs) -> Iterator[tuple[slice, Designs]]:
         """So few rows at a time that their slopes take a few megabytes."""
-        size = max(_SLOPES_AT_ONCE // (self.model.classes * (self.estimates.axes.shape[2] + MOMENTS)), 1)
-        for first in range(0, len(designs[self.outcome].offset), size):
+        size = max(_SLOPES_AT_ONCE // (self.model.classes * (self.estimates.axes.shape[2] + _MOMENTS)), 1)
+        for first in range(0, len(designs[self.outcome.name].offset), size):
             rows = slice(first, first + size)
             yield rows, {part: design.take(rows) for part, design in designs.items()}
 
@@ -178,16 +202,12 @@ class Target:
 
     def parameter_slopes(self, averages: np.ndarray, designs: Designs, averaged: bool) -> np.ndarray:
         """[term, row, class, axis]"""
-        parts, changes = self.parts(membership=False), self._changes
-        ones = np.ones((averages.shape[2], 1))
+        changes, ones = self._changes, np.ones((averages.shape[2], 1))
         # For each path from the parameters: a moment, its [row, input] weights, and [class, input, axis].
-        paths = [
-            (VARIANCE, ones, changes["row variance"][:, None]),
-            (LOG_DISPERSION, ones, changes["log dispersion"][:, None]),
-        ]
-        for centre, part in means.centre_terms(parts):
+        paths = [(LOG_DISPERSION, ones, changes["log dispersion"][:, None])]
+        for centre, part in means.centre_terms(self.outcome):
             paths.append((centre, designs[part].fixed, changes[part]))
-        for moment, first, second in means.covariance_terms(parts) if averaged else ():
+        for moment, first, second in means.covariance_terms(self.model, self.outcome) if averaged else ():
             for column, effect in zip(designs[first].random.T, self.model.effects_of(first), strict=True):
                 change = changes["covariances"][:, effect, self.model.effects_of(second)]
                 paths.append((moment, column[:, None] * designs[second].random, change))
@@ -197,7 +217,7 @@ class Target:
     def effect_slopes(self, averages: np.ndarray, designs: Designs) -> np.ndarray:
         """[term, row, class, effect]"""
         slopes = np.zeros((*averages.shape[1:], len(self.model.effects)))
-        for centre, part in means.centre_terms(self.parts(membership=False)):
+        for centre, part in means.centre_terms(self.outcome):
             slopes[..., self.model.effects_of(part)] = (
                 averages[centre][..., None] * designs[part].random[:, None]
             )
@@ -218,12 +238,10 @@ class Target:
         def slopes_of(read: Callable[[Values], np.ndarray]) -> np.ndarray:
             return estimates.slopes(lambda raw: read(estimates.slots.values(raw)))
 
-        dispersions = partial(means.dispersion_moments, self.model, outcome=self.outcome)
         changes = {
             "covariances": slopes_of(means.effect_covariances),
-            "row variance": slopes_of(lambda values: dispersions(values)[0]),
-            "log dispersion": slopes_of(lambda values: dispersions(values)[1]),
+            "log dispersion": slopes_of(partial(means.log_dispersions, outcome=self.outcome)),
         }
-        for part in (*self.parts(membership=False), "membership"):
+        for part in (*self.outcome.predictors, "membership"):
             changes[part] = estimates.axes[:, estimates.slots.positions("coefficient", part)]
         return changes

@@ -17,7 +17,7 @@ from jaxcount.errors import InputError
 from jaxcount.versions import version_of
 
 # Raise this whenever an earlier release would misread a new file, and keep reading every earlier format.
-FORMAT = 1
+FORMAT = 2
 _MARK = "jaxcount_format"
 _DTYPES: dict[str, Any] = {
     "float": np.float64,

@@ -17,7 +17,7 @@ from jaxcount.inference.saving.documents import Json, table_from_json, table_to_
 from jaxcount.likelihood.families import FAMILIES
 from jaxcount.model.design import Coding
 from jaxcount.model.slots import Slot, Slots, list_slots
-from jaxcount.model.spec import Model, Part
+from jaxcount.model.spec import PARTS, Model, Part, list_outcomes
 
 _SCALARS = {
     "loglik": float,
@@ -31,7 +31,6 @@ _SCALARS = {
     "weights": dict,
 }
 _TABLES = ("classification", "quadrature", "optima", "starts")
-_DISPERSION_SCALES = {"size": "inverse root", "phi": "root", "sd(row)": "signed", "sd(residual)": "log"}
 
 
 def record_to_json(record: Record) -> Json:
@@ -83,6 +82,12 @@ def _model_to_json(model: Model) -> Json:
         "distal_on_effects": model.distal_on_effects,
         "common": model.common,
         "fixed": [{"class": klass, "parameter": key, "value": value} for klass, key, value in model.fixed],
+        "constraints": model.constraints,
+        **{
+            name: limit
+            for name in ("floor", "ceiling")
+            if np.isfinite(limit := getattr(model.repeated, name))
+        },
         "parts": parts,
     }
 
@@ -90,33 +95,36 @@ def _model_to_json(model: Model) -> Json:
 def _model_from_json(saved: Json) -> Model:
     parts = {}
     # In the order of a new fit, even if a tool has sorted the file's keys.
-    for name in sorted(saved["parts"], key=("count", "nonzero", "inflation", "distal", "membership").index):
+    for name in sorted(saved["parts"], key=PARTS.index):
         part = saved["parts"][name]
         codings = [Coding.from_json(coding) for coding in part["codings"]]
         parts[name] = Part(tuple(None if index is None else codings[index] for index in part["by_class"]))
+    families = FAMILIES[saved["family"]], FAMILIES[saved["distal_family"]] if "distal" in parts else None
     return Model(
-        family=FAMILIES[saved["family"]],
+        outcomes=list_outcomes(parts, *families, saved.get("floor"), saved.get("ceiling")),
         parts=parts,
         subject=saved["subject"],
         correlated=saved["correlated"],
-        distal_family=FAMILIES[saved["distal_family"]] if "distal" in parts else None,
         distal_levels=tuple(saved.get("distal_levels", ())),
         distal_on_effects=saved["distal_on_effects"],
         common=tuple(saved["common"]),
         fixed=tuple((one["class"], one["parameter"], float(one["value"])) for one in saved["fixed"]),
+        constraints=tuple(map(str, saved.get("constraints", ()))),
     )
 
 
-def _scale(slot: Slot) -> str:
+def _scale(slots: Slots, slot: Slot) -> str:
     if slot.kind == "dispersion":
-        return _DISPERSION_SCALES[slot.term]
-    return "cholesky" if slot.kind == "loading" else "identity"
+        return slots.dispersion_of(slot).scale
+    if slot.kind == "loading":
+        return "cholesky" if slots.direct is None else "root" if slot.is_sd else "angle"
+    return "identity"
 
 
 def _places(slots: Slots) -> dict[tuple[int, str, str, str], tuple[int, int]]:
     """From each parameter's class, part, term and scale to where it is kept."""
     return {
-        (klass + 1, slot.part, slot.term, _scale(slot)): (klass, position)
+        (klass + 1, slot.part, slot.term, _scale(slots, slot)): (klass, position)
         for klass, active in enumerate(slots.active)
         for position, slot in enumerate(slots.slots)
         if active[position]
@@ -146,7 +154,7 @@ def _estimates_from_json(saved: Json, model: Model) -> Estimates:
     slots = list_slots(model, {part: float(unit) for part, unit in saved["outcome_units"].items()})
     flat, places = np.array(saved["flat_axes"], bool), _places(slots)
     named = {(one["class"], one["part"], one["term"], one["scale"]): one for one in saved["parameters"]}
-    if named.keys() != places.keys() or len(flat) != slots.constraints[0].max() + 1:
+    if named.keys() != places.keys() or len(flat) != slots.span[1].shape[2]:
         raise ValueError("The parameters are not those of the model.")
     raw, on_boundary = np.zeros(slots.active.shape), np.zeros(slots.active.shape, bool)
     axes = np.zeros((*raw.shape, len(flat)))

@@ -75,7 +75,7 @@ class FirstStep:
 
     def slopes(self, function: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> Iterator[np.ndarray]:
         """Of a function of the posterior and the raw parameters, along each of `axes`."""
-        objective, point = self.solution.objective, self.solution.summit.point
+        objective, point = self.solution.objective.warmed(), self.solution.summit.point
         for raw, free in self.axes():
             step = _STEP / np.linalg.norm(free)
             above, below = (

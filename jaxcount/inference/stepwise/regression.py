@@ -1,6 +1,6 @@
-"""Person-level regressions on a class that is weighted or latent, by Newton's method in NumPy.
+"""Person-level regressions on a class that is weighted or latent, by Newton's method.
 
-They are so small that compiling them would cost far more than solving them.
+The likelihood gives each person's density and its derivatives. What is left is too small to compile.
 """
 
 from collections.abc import Callable, Sequence
@@ -10,67 +10,16 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 import scipy
-from scipy.special import digamma, expit, gammaln, log_softmax, polygamma
+from scipy.special import log_softmax
 
 from jaxcount.inference.estimates import FLAT
+from jaxcount.inference.stepwise.densities import OutcomeDensity
 
 _MAX_STEPS = 100
 _LONGEST_STEP = 2.0
 # On the squared distance from the maximum, in standard errors.
 _TOLERANCE = 1e-11
 _ACCEPTABLE = 1e-5
-# Differences of gammaln are noise at larger sizes.
-_LEAST_OVERDISPERSION = 1e-5
-
-
-class Density(NamedTuple):
-    """A log density, less constants, and its derivatives by the linear predictor and the log dispersion."""
-
-    log: np.ndarray
-    by_eta: np.ndarray
-    by_eta_twice: np.ndarray
-    by_spread: np.ndarray | float = 0.0
-    by_both: np.ndarray | float = 0.0
-    by_spread_twice: np.ndarray | float = 0.0
-
-
-def _bernoulli(y: np.ndarray, eta: np.ndarray, spread: np.ndarray) -> Density:
-    chance = expit(eta)
-    return Density(y * eta - np.logaddexp(0, eta), y - chance, -chance * expit(-eta))
-
-
-def _poisson(y: np.ndarray, eta: np.ndarray, spread: np.ndarray) -> Density:
-    mean = np.exp(eta)
-    return Density(y * (eta - np.log(np.maximum(y, 1))) + y - mean, y - mean, -mean)
-
-
-def _gaussian(y: np.ndarray, eta: np.ndarray, spread: np.ndarray) -> Density:
-    precision = np.exp(-2 * spread)
-    slope, square = (y - eta) * precision, (y - eta) ** 2 * precision
-    return Density(-square / 2 - spread, slope, -precision, square - 1, -2 * slope, -2 * square)
-
-
-def log_size(spread: np.ndarray) -> np.ndarray:
-    return -np.log(np.exp(spread) + _LEAST_OVERDISPERSION)
-
-
-def _nbinom2(y: np.ndarray, eta: np.ndarray, spread: np.ndarray) -> Density:
-    mean, size = np.exp(eta), np.exp(log_size(spread))
-    total, growth = mean + size, np.log1p(mean / size)
-    by_size = digamma(y + size) - digamma(size) - growth + (mean - y) / total
-    twice = polygamma(1, y + size) - polygamma(1, size) + mean / (size * total) + (y - mean) / total**2
-    size_slope = -(size**2) * np.exp(spread)
-    return Density(
-        gammaln(y + size) - gammaln(size) - gammaln(y + 1) + y * (eta - np.log(total)) - size * growth,
-        (y - mean) * size / total,
-        -(y + size) * mean * size / total**2,
-        by_size * size_slope,
-        (y - mean) * mean / total**2 * size_slope,
-        twice * size_slope**2 + by_size * size_slope * (1 + 2 * size_slope / size),
-    )
-
-
-DENSITIES = {"bernoulli": _bernoulli, "poisson": _poisson, "nbinom2": _nbinom2, "gaussian": _gaussian}
 
 
 class Expansion(NamedTuple):
@@ -112,11 +61,10 @@ class Membership:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class OutcomeRegression:
     """A generalised linear model in each class."""
 
-    family: str
-    y: np.ndarray
+    density: OutcomeDensity
     design: np.ndarray
     offset: np.ndarray
     # [class, column, parameter] and [class, parameter]: to the coefficients and to the log dispersions.
@@ -133,14 +81,14 @@ class Outcome:
 
     def expand(self, theta: np.ndarray) -> Expansion:
         x, s = self._eta_slopes, self.to_spreads
-        density = DENSITIES[self.family](self.y[:, None], self.eta(theta), s @ theta)
+        density = self.density(self.eta(theta), s @ theta)
 
         def hessian(weights: np.ndarray) -> np.ndarray:
             mixed = np.einsum("ik,ikp->pk", weights * density.by_both, x) @ s
             of_spreads = s.T * (weights * density.by_spread_twice).sum(axis=0) @ s
             return outer_sum(x, weights * density.by_eta_twice) + mixed + mixed.T + of_spreads
 
-        scores = density.by_eta[..., None] * x + np.asarray(density.by_spread)[..., None] * s
+        scores = density.by_eta[..., None] * x + density.by_spread[..., None] * s
         return Expansion(density.log, scores, hessian)
 
 

@@ -8,7 +8,9 @@ import numpy as np
 import pandas as pd
 from scipy.special import fdtrc, stdtr, stdtrit
 
+from jaxcount.inference.complex_steps import slopes_along
 from jaxcount.inference.stepwise.methods import METHODS, Estimate
+from jaxcount.model.links import Link
 
 # Stands for the normal and chi-square limits of t and F.
 _MANY_DEGREES = 1e10
@@ -34,16 +36,18 @@ class StepwiseResult:
     tests: pd.DataFrame
     """Wald tests that all classes are alike: in the outcome's mean, and in the effect of each term."""
     notes: tuple[str, ...]
+    _link: Link
+    _means_title: str
 
     @property
     def odds_ratios(self) -> pd.DataFrame | None:
-        """`contrasts` as odds ratios, for membership or a binary outcome."""
-        return self._ratios() if self.family in ("multinomial", "bernoulli") else None
+        """`contrasts` as odds ratios, for membership, a binary outcome or a count out of trials."""
+        return self._ratios() if self._link.ratio == "odds" else None
 
     @property
     def rate_ratios(self) -> pd.DataFrame | None:
         """`contrasts` as ratios of means, for a count outcome."""
-        return self._ratios() if self.family in ("poisson", "nbinom2") else None
+        return self._ratios() if self._link.ratio == "rate" else None
 
     def _ratios(self) -> pd.DataFrame:
         table, scaled = self.contrasts.drop(columns=["std_error", "z"]), ["estimate", "ci_low", "ci_high"]
@@ -52,13 +56,12 @@ class StepwiseResult:
         return table
 
     def __repr__(self) -> str:
-        means = {"multinomial": "Class shares", "bernoulli": "Probability by class"}
         tables = {
             "Estimates": self.params,
-            means.get(self.family, "Mean by class"): self.means,
+            self._means_title: self.means,
             "Odds ratios": self.odds_ratios,
             "Rate ratios": self.rate_ratios,
-            "Differences": self.contrasts if self.family == "gaussian" else None,
+            "Differences": self.contrasts if self._link.is_linear else None,
             "Wald tests that the classes are alike": self.tests,
         }
         title = f"{self.formula}  ({self.family}, {METHODS[self.method]}, {self.n_subjects:,} persons)"
@@ -84,7 +87,7 @@ class Quantities:
         """`function` must be analytic, for complex-step derivatives."""
         theta = estimate.theta
         with np.errstate(all="ignore"):
-            slopes = [function(theta + 1e-30j * axis).imag.ravel() * 1e30 for axis in np.eye(len(theta))]
+            slopes = [slopes_along(function, theta, axis).ravel() for axis in np.eye(len(theta))]
             return cls(estimate, function(theta).ravel(), np.transpose(slopes))
 
     def table(self, labels: dict, back: Callable[[np.ndarray], np.ndarray] | None = None) -> pd.DataFrame:
@@ -96,7 +99,7 @@ class Quantities:
             centre, z = self.values, self.values / error
             low, high = centre + np.outer([-1, 1], stdtrit(degrees, 0.975) * error)
             if back:
-                error = error * back(centre + 1e-30j).imag * 1e30
+                error = error * slopes_along(back, centre, np.ones(()))
                 centre, low, high, z = back(centre), back(low), back(high), np.full_like(z, np.nan)
         columns = {"estimate": centre, "std_error": error, "z": z, "p_value": 2 * stdtr(degrees, -np.abs(z))}
         return pd.DataFrame(labels | columns | {"ci_low": low, "ci_high": high})

@@ -1,6 +1,6 @@
 """The structural models of a stepwise analysis: class on covariates, and an outcome on class."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,20 +9,15 @@ import pandas as pd
 from jaxcount.data.wording import counted
 from jaxcount.errors import InputError
 from jaxcount.inference.classes import class_shares
+from jaxcount.inference.stepwise.densities import OutcomeDensity
 from jaxcount.inference.stepwise.methods import LATENT_METHODS, Estimate, FirstStep, estimate
-from jaxcount.inference.stepwise.regression import Membership, Outcome, Term, log_size
+from jaxcount.inference.stepwise.regression import Membership, OutcomeRegression, Term
 from jaxcount.inference.stepwise.result import Quantities, StepwiseResult
 from jaxcount.likelihood.families import FAMILIES
 from jaxcount.model.design import Coding, Design
+from jaxcount.model.links import LOGIT, Function, Link
+from jaxcount.model.spec import Outcome
 
-Function = Callable[[np.ndarray], np.ndarray]
-
-# Each link and its inverse, in forms that take complex numbers.
-_LINKS: dict[str, tuple[Function, Function]] = {
-    "logit": (lambda mean: np.log(mean / (1 - mean)), lambda eta: 1 / (1 + np.exp(-eta))),
-    "log": (np.log, np.exp),
-    "identity": (np.positive, np.positive),
-}
 _NOTABLE_SHIFT = 0.05
 
 
@@ -63,7 +58,7 @@ def regress_membership(analysis: Analysis, reference: int) -> StepwiseResult:
     def share_logits(theta: np.ndarray) -> np.ndarray:
         eta = term.design @ term.coefficients(theta).T
         odds = np.exp(eta - eta.real.max(axis=1, keepdims=True))
-        return _LINKS["logit"][0](analysis.average(odds / odds.sum(axis=1, keepdims=True)))
+        return LOGIT.forward(analysis.average(odds / odds.sum(axis=1, keepdims=True)))
 
     others = [klass for klass in range(classes) if klass != reference]
     labels = {"class": np.repeat(others, len(names)) + 1, "part": "membership", "term": names * len(others)}
@@ -72,33 +67,37 @@ def regress_membership(analysis: Analysis, reference: int) -> StepwiseResult:
     contrasts = _contrasts(
         found, lambda theta: coefficients(theta)[:, covariates], [names[c] for c in covariates], reference
     )
-    means = _means(found, share_logits, "logit")
+    means = _means(found, share_logits, LOGIT)
     tests = list(_term_tests(analysis, found, coefficients, covariates))
-    return _result(analysis, found, "multinomial", logits.table(labels), means, contrasts, tests, [])
+    return _result(analysis, found, None, logits.table(labels), means, contrasts, tests, [])
 
 
-def regress_outcome(analysis: Analysis, y: np.ndarray, family: str, common: Sequence[str]) -> StepwiseResult:
-    names, classes = analysis.coding.fixed_names, analysis.classes
-    link, dispersion = FAMILIES[family].link, FAMILIES[family].dispersion
+def regress_outcome(
+    analysis: Analysis, outcome: Outcome, y: np.ndarray, trials: np.ndarray, common: Sequence[str]
+) -> StepwiseResult:
+    names, family, classes = analysis.coding.fixed_names, outcome.family, analysis.classes
+    link, dispersion = family.link, family.dispersion and family.dispersion.name
     shared = _shared(analysis.coding, dispersion, common)
     # Negative weights can make a variance negative. The means need none, and sandwich errors allow for any.
-    means_only = analysis.method == "bch" and dispersion is not None
-    working = "poisson" if means_only and link == "log" else family
-    unit = float(y.std()) if link == "identity" else 1.0
-    design = replace(analysis.design, offset=analysis.design.offset / unit)
-    term = _outcome_term(working, y / unit, design, classes, shared, bool(dispersion) and not means_only)
-    found = analysis.estimate([term, *_class_model(analysis)])
-    size, (forth, back) = len(term.start), _LINKS[link]
+    means_only = analysis.method == "bch" and bool(dispersion) and not outcome.is_censored
+    working = FAMILIES[family.plain] if means_only and family.plain else family
+    unit = float(y.std()) if family.is_normal else 1.0
+    scaled = replace(outcome, family=working, floor=outcome.floor / unit, ceiling=outcome.ceiling / unit)
+    term = _outcome_term(
+        analysis, scaled, y / unit, trials, unit, shared, bool(dispersion) and not means_only
+    )
+    found, size = analysis.estimate([term, *_class_model(analysis)]), len(term.start)
 
     def coefficients(theta: np.ndarray) -> np.ndarray:
         return unit * (term.to_coefficients @ theta[:size])
 
-    def mean_links(theta: np.ndarray) -> np.ndarray:
-        return forth(analysis.average(back(unit * term.eta(theta[:size]))))
-
     def log_dispersions(theta: np.ndarray) -> np.ndarray:
-        spreads = term.to_spreads @ theta[:size]
-        return log_size(spreads) if family == "nbinom2" else spreads + np.log(unit)
+        return term.to_spreads @ theta[:size] + np.log(unit)
+
+    def mean_links(theta: np.ndarray) -> np.ndarray:
+        # A row's normal effect raises the log of its mean by half its variance.
+        rise = np.exp(2 * log_dispersions(theta)) / 2 if working.has_row_effect else 0
+        return link.forward(analysis.average(link.inverse(unit * term.eta(theta[:size]) + rise)))
 
     def rows(
         function: Function, terms: Sequence[str], is_shared: np.ndarray, scale: Function | None = None
@@ -117,7 +116,7 @@ def regress_outcome(analysis: Analysis, y: np.ndarray, family: str, common: Sequ
     varying = [column for column, name in enumerate(names) if name != "Intercept" and not shared[column]]
     tests = [_test(found, "mean", mean_links), *_term_tests(analysis, found, coefficients, varying)]
     notes = list(_outcome_notes(analysis, found, dispersion if means_only else None))
-    return _result(analysis, found, family, params, _means(found, mean_links, link), contrasts, tests, notes)
+    return _result(analysis, found, outcome, params, _means(found, mean_links, link), contrasts, tests, notes)
 
 
 def _whiten(design: np.ndarray) -> np.ndarray:
@@ -140,9 +139,16 @@ def _shared(coding: Coding, dispersion: str | None, common: Sequence[str]) -> np
 
 
 def _outcome_term(
-    family: str, y: np.ndarray, design: Design, classes: int, shared: np.ndarray, has_spread: bool
-) -> Outcome:
-    x = design.fixed
+    analysis: Analysis,
+    outcome: Outcome,
+    y: np.ndarray,
+    trials: np.ndarray,
+    unit: float,
+    shared: np.ndarray,
+    has_spread: bool,
+) -> OutcomeRegression:
+    """`y` is in this `unit`."""
+    x, offset, classes = analysis.design.fixed, analysis.design.offset / unit, analysis.classes
     owners = np.where(shared, 0, np.arange(classes)[:, None]) * len(shared) + np.arange(len(shared))
     to_coefficients = (owners[:, :-1, None] == np.unique(owners[:, :-1])).astype(float)
     factor = np.linalg.qr(x, mode="r") * np.sqrt(x.shape[1] / len(x))
@@ -150,15 +156,14 @@ def _outcome_term(
     to_spreads = (owners[:, -1:] == np.unique(owners[:, -1]))[:, : classes * has_spread].astype(float)
 
     # All classes start alike, from a regression of the link of the outcome, pulled in from its bounds.
-    link = FAMILIES[family].link
-    target = _LINKS[link][0](y if link == "identity" else (y + y.mean()) / 2) - design.offset
+    link, shares = outcome.family.link, y / np.maximum(trials, 1)
+    target = link.forward(shares if link.is_linear else (shares + shares.mean()) / 2) - offset
     stacked = np.vstack(x @ to_coefficients)
     start = np.tile(target, classes) @ stacked / len(stacked)
-    return Outcome(
-        family,
-        y,
+    return OutcomeRegression(
+        OutcomeDensity(outcome, y, trials, classes, analysis.first.solution.objective.device),
         x,
-        design.offset,
+        offset,
         np.pad(to_coefficients, ((0, 0), (0, 0), (0, to_spreads.shape[1]))),
         np.pad(to_spreads, ((0, 0), (len(start), 0))),
         np.pad(start, (0, to_spreads.shape[1])),
@@ -179,9 +184,9 @@ def _class_model(analysis: Analysis) -> list[Membership]:
     return [Membership(vectors[:, sizes > 1e-9 * sizes[0]] * np.sqrt(len(x)), analysis.classes)]
 
 
-def _means(found: Estimate, links: Function, link: str) -> pd.DataFrame:
+def _means(found: Estimate, links: Function, link: Link) -> pd.DataFrame:
     quantities = Quantities.of(found, links)
-    table = quantities.table({"class": np.arange(len(quantities.values)) + 1}, _LINKS[link][1])
+    table = quantities.table({"class": np.arange(len(quantities.values)) + 1}, link.inverse)
     return table.drop(columns=["z", "p_value"])
 
 
@@ -218,7 +223,7 @@ def _term_tests(
 def _result(
     analysis: Analysis,
     found: Estimate,
-    family: str,
+    outcome: Outcome | None,
     params: pd.DataFrame,
     means: pd.DataFrame,
     contrasts: pd.DataFrame,
@@ -228,7 +233,9 @@ def _result(
     return StepwiseResult(
         formula=analysis.coding.formula.text,
         method=analysis.method,
-        family=family,
+        family=outcome.family.name if outcome else "multinomial",
+        _link=outcome.family.link if outcome else LOGIT,
+        _means_title=_means_title(outcome),
         n_subjects=int(analysis.first.frequencies[analysis.used].sum()),
         converged=found.converged,
         params=params,
@@ -242,6 +249,13 @@ def _result(
             *analysis.data_notes,
         ),
     )
+
+
+def _means_title(outcome: Outcome | None) -> str:
+    if outcome is None:
+        return "Class shares"
+    title = "Share of the trials" if outcome.trials_part else outcome.family.link.mean_title
+    return f"{title} by class" + ", without censoring" * outcome.is_censored
 
 
 def _estimate_notes(analysis: Analysis, found: Estimate, params: pd.DataFrame) -> Iterator[str]:

@@ -21,8 +21,6 @@ from jaxcount.report.figures.canvas import (
     thinned,
 )
 
-_SCALES = {"log": " (log scale)", "logit": " (logit scale)", "identity": ""}
-
 
 def plot_regressions(data: Observations, table: pd.DataFrame) -> Figure:
     """Atkins et al.'s Figure 5."""
@@ -35,7 +33,7 @@ def plot_regressions(data: Observations, table: pd.DataFrame) -> Figure:
         values = table[term].to_numpy()
         inside = _within_fences(values)
         histogram(panel, np.where(inside, values, np.nan), weights)
-        label(panel, name + _SCALES[data.link], "Persons", _left_out(inside, values))
+        label(panel, name + _scale_of(data), "Persons", _left_out(inside, values))
     known = table["slope"].notna().sum()
     figure.suptitle(f"Separate regressions: {known:,} of {len(table):,} persons have one", fontsize="medium")
     return figure
@@ -46,7 +44,7 @@ def plot_slopes(data: Observations, table: pd.DataFrame, fixed: np.ndarray, pred
     _require_slopes(table)
     time, weights, own = data.time_name, data.weights, table["slope"].to_numpy()
     figure, axes = panels(3)
-    figure.suptitle(plain(f"Slopes on {time}{_SCALES[data.link]}", 70, 1), fontsize="medium")
+    figure.suptitle(plain(f"Slopes on {time}{_scale_of(data)}", 70, 1), fontsize="medium")
     own = np.where(np.isnan(fixed), np.nan, own)
     inside = _within_fences(own - fixed)
     raw = np.where(inside, own - fixed, np.nan)
@@ -124,3 +122,8 @@ def _within_fences(values: np.ndarray) -> np.ndarray:
 def _left_out(inside: np.ndarray, values: np.ndarray) -> str:
     count = (~inside & ~np.isnan(values)).sum()
     return f"{count:,} off the scale" if count else ""
+
+
+def _scale_of(data: Observations) -> str:
+    link = data.family.link
+    return "" if link.is_linear else f" ({link.name} scale)"

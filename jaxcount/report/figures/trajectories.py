@@ -71,7 +71,7 @@ def plot_model_means(data: Observations, models: Sequence[ModelMeans]) -> Figure
         label(panel, title=model.title)
         time_axis(panel, times, data.time_levels)
     label_all(axes, data.require_time(), f"Mean {data.outcome}")
-    if data.link != "identity":
+    if data.family.support.is_whole:
         axes[0].set_ylim(bottom=0)
     legend(figure, [(line, f"Class {klass + 1}") for klass, line in lines.items()])
     return figure
@@ -81,7 +81,7 @@ def plot_two_parts(data: Observations, level: float) -> Figure:
     """Atkins et al.'s Figures 2 and 3."""
     name, table = data.require_time(), two_part_table(data, level)
     parts = {"nonzero": "Share above zero", "positive_mean": f"Mean {data.outcome} if above zero"}
-    if data.link == "logit" or table["positive_mean"].isna().all():
+    if data.family.support.is_binary or table["positive_mean"].isna().all():
         del parts["positive_mean"]
     figure, axes = panels(len(parts))
     times, handles = data.wave_times["mean"].to_numpy(), {}

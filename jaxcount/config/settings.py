@@ -5,11 +5,12 @@ None means "not given": the defaults live in the Python functions alone.
 """
 
 import datetime
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, make_dataclass
 from typing import Any, ClassVar, Literal
 
 Formulas = str | list[str]
 Parts = dict[str, dict[str, float]]
+Tables = dict[str, dict[str, Any]]
 Texts = list[str]
 Codes = list[float | str] | dict[str, list[float | str]]
 
@@ -62,13 +63,19 @@ class ModelSettings(Settings):
         Texts,
     )
     family: str | None = _option(
-        "poisson (default), nbinom2, nbinom1, poisson_lognormal, gaussian or bernoulli.", "NAME"
+        "poisson (default), nbinom2, nbinom1, poisson_lognormal, compois, binomial, betabinomial, bernoulli "
+        "or gaussian.",
+        "NAME",
     )
+    trials: int | str | None = _option("What a binomial count is out of.", "N|COLUMN")
+    floor: float | None = _option("A Gaussian outcome at or below this means this or less.", "VALUE")
+    ceiling: float | None = _option("An outcome at or above this means this or more.", "VALUE")
+    dispersion: Formulas | None = _option('The log of the dispersion, such as "~ time".', "FORMULA", Texts)
     hurdle: Formulas | None = _option('The logit of a non-zero count, such as "~ time".', "FORMULA", Texts)
     zero_inflated: Formulas | None = _option(
         'The logit of a structural zero, such as "~ 1".', "FORMULA", Texts
     )
-    correlated: bool | None = _option("Let the two parts' random effects correlate.", typed_as=bool)
+    correlated: bool | None = _option("Let different parts' random effects correlate.", typed_as=bool)
     subject: str | None = _option("The person column, if no random term names it.", "COLUMN")
     never_users: bool | None = _option("Make class 1 a class of structural zeros.", typed_as=bool)
     membership: str | None = _option('Person covariates that predict the class: "~ age".', "FORMULA")
@@ -89,6 +96,9 @@ class FitArguments(ModelSettings):
     )
     fixed: dict[str, float | dict[int, float]] | None = _option(
         "A value to hold: count:day=0, or count:day@1=0 in class 1 only. Repeatable.", "TERM=VALUE", Texts
+    )
+    constraints: str | list[str] | None = _option(
+        'An equality of coefficients: "count:day@1 = count:day@2". Repeatable.', "EQUALITY", Texts
     )
     reference_class: int | None = _option("The reference of --membership; by default the largest.", "K")
     frequency_weights: str | None = _option("How many persons each one stands for.", "COLUMN")
@@ -180,3 +190,45 @@ class SimulateSettings(ModelSettings):
     design: DesignSettings | None = None
     classes: list[ClassSettings] | None = None
     params: str | None = None
+
+
+@dataclass(frozen=True)
+class StudySettings(Settings):
+    replications: int
+    design: dict[str, Any]
+    truths: Tables
+    models: Tables
+    vary: dict[str, list[Any]] = field(default_factory=dict)
+    seed: int | None = None
+    starts: int | None = None
+    batch: int | None = None
+    nodes: int | Literal["auto"] | None = None
+    se: str | None = None
+    bic_n: str | None = None
+    vlmr: bool | None = None
+    blrt: int | None = None
+    blrt_starts: int | None = None
+    alpha: float | None = None
+
+
+# The study has one seed, and its design names the person column.
+_Model: Any = make_dataclass(
+    "_Model",
+    [(key.name, key.type, None) for key in fields(ModelSettings) if key.name not in ("seed", "subject")],
+    bases=(Settings,),
+    frozen=True,
+)
+
+
+@dataclass(frozen=True)
+class StudyTruth(_Model):
+    classes: list[ClassSettings] | None = None
+    params: str | None = None
+
+
+@dataclass(frozen=True)
+class StudyModel(_Model):
+    classes: list[int] | None = None
+    common: str | list[str] | None = None
+    fixed: dict[str, float | dict[int, float]] | None = None
+    constraints: str | list[str] | None = None

@@ -1,61 +1,19 @@
-"""A study's config: its keys, and the checked description that they make."""
+"""From a study's config to the checked description that its folder stores."""
 
 import os
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, fields, make_dataclass
+from dataclasses import asdict, fields
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from jaxcount.api.values import given_entries
-from jaxcount.cli.config import check_shares, class_range, read_config, validate
-from jaxcount.cli.inputs import class_arguments, parameter_table
-from jaxcount.cli.settings import ClassSettings, DesignSettings, ModelSettings, Settings
+from jaxcount.config.classes import check_shares, class_arguments, class_range, parameter_table
+from jaxcount.config.reading import read_config
+from jaxcount.config.settings import DesignSettings, StudyModel, StudySettings, StudyTruth
+from jaxcount.config.validation import validate
 from jaxcount.errors import InputError
 from jaxcount.study import conditions
 from jaxcount.study.summaries import ALL_MODELS
-
-Tables = dict[str, dict[str, Any]]
-
-
-@dataclass(frozen=True)
-class StudySettings(Settings):
-    replications: int
-    design: dict[str, Any]
-    truths: Tables
-    models: Tables
-    vary: dict[str, list[Any]] = field(default_factory=dict)
-    seed: int | None = None
-    starts: int | None = None
-    batch: int | None = None
-    nodes: int | Literal["auto"] | None = None
-    se: str | None = None
-    bic_n: str | None = None
-    vlmr: bool | None = None
-    blrt: int | None = None
-    blrt_starts: int | None = None
-    alpha: float | None = None
-
-
-# The study has one seed, and its design names the person column.
-_Model: Any = make_dataclass(
-    "_Model",
-    [(key.name, key.type, None) for key in fields(ModelSettings) if key.name not in ("seed", "subject")],
-    bases=(Settings,),
-    frozen=True,
-)
-
-
-@dataclass(frozen=True)
-class StudyTruth(_Model):
-    classes: list[ClassSettings] | None = None
-    params: str | None = None
-
-
-@dataclass(frozen=True)
-class StudyModel(_Model):
-    classes: list[int] | None = None
-    common: str | list[str] | None = None
-    fixed: dict[str, float | dict[int, float]] | None = None
 
 
 def describe_study(config: str | os.PathLike[str] | Mapping[str, Any]) -> tuple[dict[str, Any], int]:

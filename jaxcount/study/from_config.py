@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from jaxcount.cli.study_config import describe_study
+from jaxcount.study.description import describe_study
 from jaxcount.study.results import Study, open_study, write_results
 from jaxcount.study.runner import run
 

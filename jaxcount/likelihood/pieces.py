@@ -1,0 +1,43 @@
+"""An outcome's log-likelihood as pieces: each a density, on the rows that it applies to."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxcount.likelihood.densities import CountDensity, Density, Inflated, Truncated, VaryingDispersion
+from jaxcount.likelihood.row_effects import RowEffect
+from jaxcount.model.spec import Outcome
+
+
+class Piece(NamedTuple):
+    density: Density
+    rows: np.ndarray | slice
+    # Whether it is a density in the outcome's units, and not a chance.
+    has_units: bool
+
+
+def pieces_of(outcome: Outcome, y: np.ndarray, dispersion_varies: bool = False) -> list[Piece]:
+    """Apart from a hurdle's own. `dispersion_varies` says that the dispersion has random effects."""
+    family, has_hurdle = outcome.family, outcome.zero_part == "nonzero"
+    present = y > 0 if has_hurdle else ~np.isnan(y)
+    inside = present & (outcome.floor < y) & (y < outcome.ceiling) if outcome.is_censored else present
+    found = [Piece(family.density, slice(None) if inside.all() else inside, family.is_normal)]
+    for limit, is_upper in ((outcome.floor, False), (outcome.ceiling, True)):
+        if np.isfinite(limit):
+            found.append(Piece(family.tail(limit, is_upper), y >= limit if is_upper else y <= limit, False))
+
+    def wrapped(density: Density) -> Density:
+        if has_hurdle:
+            assert isinstance(density, CountDensity)
+            density = Truncated(density)
+        if family.has_row_effect:
+            density = RowEffect(density)
+        if outcome.zero_part == "inflation":
+            density = Inflated(density)
+        if dispersion_varies:
+            density = VaryingDispersion(
+                density, float(np.log(family.dispersion.natural(family.dispersion.start)))
+            )
+        return density
+
+    return [piece._replace(density=wrapped(piece.density)) for piece in found]
