@@ -75,7 +75,11 @@ class Case(NamedTuple):
 
     def warm(self, seconds: float = timing.REPEAT_SECONDS) -> timing.Timed:
         data = self.read()
-        return timing.warm(self.run, data, timing.other_counts(data, self.arguments["formula"]), seconds)
+        trials = self.arguments.get("trials", float("inf"))
+        most = data[trials].min() if isinstance(trials, str) else trials
+        return timing.warm(
+            self.run, data, timing.other_counts(data, self.arguments["formula"], most), seconds
+        )
 
     def cold(self) -> timing.Process:
         with self._command_line() as words:
@@ -114,6 +118,9 @@ _DRINKING = Case(
 )
 _SMOKING_SLOPES = Case("smoking_5000.csv", {"formula": "cigs ~ day * self_eff + (day | id)"})
 _CONTINUOUS = Simulated(Model(terms="time", classes=5), 1000, continuous=True)
+_OPIOID = Case(
+    "ctn0094_days.csv", {"formula": "opioid ~ block + (1 | id)", "family": "binomial", "trials": 28}
+)
 
 CASES = {
     "rapi_5_classes": _classes("rapi.csv", "rapi ~ time", 5, 1000),
@@ -134,6 +141,13 @@ CASES = {
         formula="rapi ~ male * time + (1 | id)", family="nbinom2", zero_inflated="~ male + time + (1 | id)"
     ),
     "atkins_model2": _RAPI.but(family="poisson_lognormal"),
+    "ctn_binomial": _OPIOID,
+    "ctn_betabinomial": _OPIOID.but(family="betabinomial"),
+    "ctn_4_binomial_classes": _OPIOID.but(formula="opioid ~ block", subject="id", classes=4, starts=1000),
+    "rapi_dispersion": _RAPI.but(
+        formula="rapi ~ time + (1 | id)", family="nbinom2", dispersion="~ time + male"
+    ),
+    "smoking_compois": Case("smoking_74.csv", {"formula": "cigs ~ day + (1 | id)", "family": "compois"}),
     "drinking_hurdle": _DRINKING,
     "drinking_correlated": _DRINKING.but(correlated=True),
     "toronto_3_classes_zip": Case(

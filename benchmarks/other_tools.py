@@ -14,7 +14,7 @@ import numpy as np
 from benchmarks import timing
 from benchmarks.cases import Case
 
-R_FAMILIES = {"poisson": "poisson", "bernoulli": "binomial", "gaussian": "gaussian"}
+R_FAMILIES = {"poisson": "poisson", "bernoulli": "binomial", "binomial": "binomial", "gaussian": "gaussian"}
 _GLMM_FAMILIES = R_FAMILIES | {"nbinom2": "negativebinomial"}
 
 
@@ -93,6 +93,9 @@ def r_versions() -> str:
 
 def _formula_and_family(case: Case) -> tuple[str, str]:
     formula, family = case.arguments["formula"], case.arguments.get("family", "poisson")
+    if trials := case.arguments.get("trials"):
+        outcome, right = formula.split("~")
+        formula = f"cbind({outcome}, {trials} - {outcome}) ~{right}"
     return (f"{formula} + (1 | row)", "poisson") if family == "poisson_lognormal" else (formula, family)
 
 
@@ -111,7 +114,15 @@ def _glmmtmb_command(case: Case, **limits: Any) -> list[str]:
     (formula, family), hurdle = _formula_and_family(case), case.arguments.get("hurdle")
     family = f"truncated_{family}" if hurdle else R_FAMILIES.get(family, family)
     zero = hurdle or case.arguments.get("zero_inflated", "~ 0")
-    return _command("glmmTMB", case, formula=formula, family=family, zero=zero, **limits)
+    return _command(
+        "glmmTMB",
+        case,
+        formula=formula,
+        family=family,
+        zero=zero,
+        dispersion=case.arguments.get("dispersion", "~ 1"),
+        **limits,
+    )
 
 
 def _command(package: str, case: Case, **job: Any) -> list[str]:

@@ -18,7 +18,8 @@ fit <- switch(job$package,
     result
   },
   glmmTMB = function(data) {
-    glmmTMB(as.formula(job$formula), data = data, family = get(job$family), ziformula = as.formula(job$zero))
+    glmmTMB(as.formula(job$formula), data = data, family = get(job$family), ziformula = as.formula(job$zero),
+            dispformula = as.formula(job$dispersion))
   }
 )
 

@@ -167,6 +167,11 @@ JOBS = (
     Job("families", "rapi_hurdle_nbinom2", glmmtmb_cached, 3),
     Job("families", "atkins_model2", glmmtmb, 5),
     Job("families", "drinking_hurdle", glmmtmb, 5),
+    Job("bounded", "ctn_binomial", glmmtmb, 15),
+    Job("bounded", "ctn_betabinomial", glmmtmb, 30),
+    Job("bounded", "rapi_dispersion", glmmtmb, 20),
+    Job("bounded", "smoking_compois", glmmtmb, 100),
+    Job("bounded", "ctn_4_binomial_classes", hits, 1000),
     Job("classes", "bootstrap_test", bootstrap, 300),
     Job("classes", "shiyko_final_model", covariates, 0.5),
 )

@@ -73,14 +73,16 @@ def warm(call: Callable[[Any], Any], data: Any, other: Any, seconds: float = REP
     return median(lambda: call(data), seconds)._replace(compiled=True) if timed.compiled else timed
 
 
-def other_counts(data: pd.DataFrame, formula: str) -> pd.DataFrame:
+def other_counts(data: pd.DataFrame, formula: str, most: float = float("inf")) -> pd.DataFrame:
     """Each positive count plus one: other estimates, but the same zeros and ties, which set array shapes.
 
-    A binary outcome is flipped.
+    A count stays at `most`, and a binary outcome is flipped.
     """
     outcome = formula.partition("~")[0].strip()
     values = data[outcome]
-    return data.assign(**{outcome: 1 - values if values.isin((0, 1)).all() else values + (values > 0)})
+    return data.assign(
+        **{outcome: 1 - values if values.isin((0, 1)).all() else values + values.between(1, most - 1)}
+    )
 
 
 def cold(command: Sequence[Any], tree: Path | None = None, limit: int = 0) -> Process:

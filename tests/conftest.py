@@ -4,6 +4,13 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from jaxtyping import install_import_hook
+
+_SHAPES_CHECKED = [
+    *(f"jaxcount.likelihood.{name}" for name in ("matrices", "mixture", "modes", "persons", "predictors")),
+    *(f"jaxcount.likelihood.{name}" for name in ("quadrature", "squares", "terms")),
+    *(f"jaxcount.estimation.{name}" for name in ("em", "expectation", "lanes")),
+]
 
 
 def pytest_addoption(parser):
@@ -16,9 +23,11 @@ def pytest_configure(config):
         folder = tempfile.TemporaryDirectory(prefix="jaxcount-tests-")
         os.environ["JAXCOUNT_CACHE"] = folder.name
         config.add_cleanup(folder.cleanup)
-    if config.getoption("--gpu-tuning"):
-        from jaxcount.estimation import devices
+    with install_import_hook(_SHAPES_CHECKED, "shapes.checked"):
+        from jaxcount.estimation import devices, maximise, programs  # noqa: F401
 
+    programs.RANK_PROMOTION = "raise"
+    if config.getoption("--gpu-tuning"):
         tuning = replace(devices.GPU, most_lanes=16, narrowings=(1, 4))
         devices.tuning_of = lambda platform: tuning
 

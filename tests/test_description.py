@@ -9,6 +9,8 @@ import jaxcount as jc
 from jaxcount.inference.diagnosis.descriptives import two_part_table
 from jaxcount.inference.diagnosis.observations import bin_of, likeliest_time, observe, outcome_bins
 from jaxcount.inference.diagnosis.regressions import person_regressions
+from jaxcount.likelihood.families import FAMILIES
+from jaxcount.model.distributions import COUNTS
 
 SMALL = pd.DataFrame(
     {
@@ -64,12 +66,13 @@ def test_bad_arguments_are_refused(changes, message):
 
 @pytest.mark.parametrize("link", ["log", "logit", "identity"])
 def test_person_regressions_match_direct_maximisation(link):
+    family = FAMILIES[{"log": "poisson", "logit": "bernoulli", "identity": "gaussian"}[link]]
     rng = np.random.default_rng(0)
     person, time, offset = np.repeat(np.arange(12), 9), rng.uniform(0, 4, 108), rng.normal(0, 0.3, 108)
     y = np.minimum(rng.poisson(0.7, 108), 1 if link == "logit" else 99).astype(float)
     y[:9] = 0
     dates, nothing = pd.Series(2000 + time, name="year"), pd.DataFrame(index=range(108))
-    found = person_regressions(observe("y", y, person, dates, nothing, (np.ones(12),) * 2, link), offset)
+    found = person_regressions(observe("y", y, person, dates, nothing, (np.ones(12),) * 2, family), offset)
     cumulant = {"log": np.exp, "logit": lambda e: np.logaddexp(0, e), "identity": lambda e: e * e / 2}[link]
 
     def loss(line, own):
@@ -101,7 +104,7 @@ def test_two_part_intervals_cover_although_a_persons_rows_correlate():
 def test_bins_are_few_and_keep_zero_apart(centre, spread):
     rng = np.random.default_rng(2)
     y = rng.poisson(np.exp(rng.normal(centre, spread, 5000))).astype(float)
-    edges = outcome_bins(y, "log")
+    edges = outcome_bins(y, COUNTS)
     bins = bin_of(y, edges)
     assert edges[:2].tolist() == [0, 1] and len(edges) <= 82
     assert ((edges[bins] <= y) & (y < np.r_[edges[1:], np.inf][bins])).all()

@@ -13,7 +13,7 @@ ROWS = 3000
 
 def notes(term, x, y):
     prepared = prepare(Request(f"y ~ {term}"), pd.DataFrame({"x": x, "y": y}))
-    return list(separation_notes(prepared.model, prepared.rows, prepared.sample.y))
+    return list(separation_notes(prepared.model, prepared.rows, prepared.sample))
 
 
 @pytest.mark.parametrize(

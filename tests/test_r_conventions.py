@@ -192,7 +192,7 @@ def test_a_column_named_row_that_repeats_is_no_row_effect():
 def test_separation_is_judged_by_the_levels_of_a_calculated_factor():
     def found(data):
         ready = prepared("cut(x, c(0, 5, 10))", data)
-        return list(separation_notes(ready.model, ready.rows, ready.sample.y))
+        return list(separation_notes(ready.model, ready.rows, ready.sample))
 
     assert found(DATA) == []
     (note,) = found(DATA.assign(y=DATA.y * (DATA.x > 5)))

@@ -13,6 +13,7 @@ from scipy.special import wrightomega
 from jaxcount.estimation.devices import find_device
 from jaxcount.estimation.programs import Program, Resident
 from jaxcount.likelihood import special
+from jaxcount.likelihood.densities import Seen, Truncated
 from jaxcount.likelihood.derivatives import elementwise
 from jaxcount.likelihood.families import FAMILIES
 
@@ -94,8 +95,8 @@ def test_the_logarithm_hides_no_failure():
 
 def test_the_truncated_poisson_keeps_its_curvature_at_tiny_means():
     """There the curvature is about -mean / 2, far below the rounding error of the first derivative."""
-    eta, density = [-60, -40, -30, -10], FAMILIES["poisson"].truncated
-    found = derivatives(lambda eta: density.kernel(jnp.ones_like(eta), (eta,), eta, None), eta)
+    eta, density = [-60, -40, -30, -10], Truncated(FAMILIES["poisson"])
+    found = derivatives(lambda eta: density.kernel(Seen(jnp.ones_like(eta)), (eta,), eta, None), eta)
     exact = exact_derivatives(lambda eta: eta - (eta.exp().exp() - 1).ln(), eta)
     assert_allclose(found[2:], exact[2:], rtol=1e-9)
 
@@ -113,11 +114,11 @@ def test_the_rising_ratio_at_any_size():
 @pytest.mark.parametrize("truncated", [False, True])
 @pytest.mark.parametrize("family", ["nbinom2", "nbinom1"])
 def test_negative_binomials_in_their_predictor(family, truncated):
-    density = FAMILIES[family].truncated if truncated else FAMILIES[family].density
+    density = Truncated(FAMILIES[family]) if truncated else FAMILIES[family].density
     eta, log_excess, y = grid([-25, -3, 0.5, 12], np.log([1e-9, 0.4, 1e3]), [truncated, 2, 40])
 
     def own(eta, log_excess, y):
-        return density.outside(y, log_excess) + density.kernel(y, (eta,), log_excess, None)
+        return density.outside(Seen(y), log_excess) + density.kernel(Seen(y), (eta,), log_excess, None)
 
     def exact(eta, log_excess, y):
         size = (-log_excess if family == "nbinom2" else eta - log_excess).exp()

@@ -333,7 +333,7 @@ def test_nbinom2_reaches_the_poisson_limit():
     [
         ("mood ~ 1", {}, ' family="gaussian"'),
         ("mood ~ 1", {"family": "poisson"}, "fractional"),
-        ("mood ~ 1", {"family": "nbinom1"}, "`family` is 'nbinom1'"),
+        ("mood ~ 1", {"family": "weibull"}, "`family` is 'weibull'"),
         ("quit ~ time", {}, "one value for each person"),
         ("quit ~ (1 | id)", {}, "random term"),
         ("quit ~ 0", {}, "no term"),

@@ -164,8 +164,8 @@ def test_absent_newer_and_edited_files(saved, tmp_path):
     with pytest.raises(jc.InputError, match="Cannot read"):
         jc.load(tmp_path / "absent.json")
     document = json.loads(saved.read_text())
-    saved.write_text(json.dumps(document | {"jaxcount_format": 2}))
-    with pytest.raises(jc.InputError, match=r"format 2.*Upgrade"):
+    saved.write_text(json.dumps(document | {"jaxcount_format": FORMAT + 1}))
+    with pytest.raises(jc.InputError, match=f"format {FORMAT + 1}.*Upgrade"):
         jc.load(saved)
     document["fit"]["estimates"]["parameters"][0]["value"] += 1e-9
     saved.write_text(json.dumps(document))

@@ -119,7 +119,7 @@ def iterate(space: Space, stopping: Stopping, lane: Lane, found: Expectation) ->
     outcomes = {
         Status.ITERATION_LIMIT: steps + 1 >= stopping.max_iterations,
         Status.CONVERGED: jnp.where(accepted, settled, finite & (promised < 1e-3 * stopping.tolerance)),
-        Status.DEGENERATE: jnp.any(lane.params < space.lower_bounds),
+        Status.DEGENERATE: jnp.any(lane.params < space.lower_bounds[None]),
         # Only a mean that has reached the cap on exponentials gives so low a value.
         Status.FAILED: lane.loglik[0] < -np.exp(precision().largest_exponent) / 10,
     }
@@ -160,7 +160,7 @@ def _maximise(found: Expectation, target: Float[Array, " flat"], held: Array | N
     damping = jnp.repeat(jnp.linalg.norm(found.gradient, axis=1) / _M_STEP_RADIUS + _LEAST_CURVATURE, size)
     # One block for each class, or one for all.
     blocks = found.curvature.reshape(-1, *found.curvature.shape[-2:])
-    blocks = blocks + damping.reshape(len(blocks), -1, 1) * np.eye(blocks.shape[1])
+    blocks = blocks + damping.reshape(len(blocks), -1, 1) * np.eye(blocks.shape[1])[None]
     targets = target[:, None] if held is None else jnp.concatenate([target[:, None], held], axis=1)
     solved = _solve(blocks, targets.reshape(*blocks.shape[:2], -1)).reshape(targets.shape)
     if held is None:
@@ -178,13 +178,15 @@ def _solve(matrix: Array, targets: Array) -> Array:
     This is Gauss-Jordan elimination, a whole column at a time.
     """
     size = matrix.shape[-1]
-    rows, is_target = np.arange(size)[:, None], np.arange(size + targets.shape[-1]) >= size
+    *_, rows, columns = np.ogrid[
+        (*[slice(1)] * (matrix.ndim - 2), slice(size), slice(size + targets.shape[-1]))
+    ]
 
     def eliminate(j: Array, system: Array) -> Array:
         row = lax.dynamic_index_in_dim(system, j, -2)
         pivot = lax.dynamic_index_in_dim(row, j, -1)
         # With the sign of the pivot on the right side alone, rows above see |D| and rows below see D.
-        flipped = jnp.where((rows <= j) & is_target, jnp.sign(pivot), 1) * row / pivot
+        flipped = jnp.where((rows <= j) & (columns >= size), jnp.sign(pivot), 1) * row / pivot
         return jnp.where(rows == j, flipped, system - lax.dynamic_index_in_dim(system, j, -1) * flipped)
 
     system = jnp.concatenate([matrix, targets], axis=-1)

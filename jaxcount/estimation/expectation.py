@@ -103,8 +103,8 @@ def _from_hessians(found: Evaluation, panel: Panel, mass: Array) -> Float[Array,
     """That of EM's M-step."""
     # Halfway between prior and posterior, a Newton step in the logits is close to EM's own, and bounded.
     if panel.has_covariates:
-        halfway = (found.posterior + found.prior) * panel.weight / 2
-        of_logits = jnp.tensordot(halfway, panel.membership[:, None] * panel.membership, (1, 2))
+        halfway = (found.posterior + found.prior) * panel.weight[None] / 2
+        of_logits = jnp.tensordot(halfway, panel.membership[:, None] * panel.membership[None], (1, 2))
     else:
         of_logits = (mass[:, None] + found.prior * panel.weight.sum())[:, :, None] / 2
     before, after = (found.hessians.shape[1], 0), (0, len(panel.membership))
@@ -122,6 +122,8 @@ def _from_scores(found: Evaluation, panel: Panel, mass: Array, step: int) -> Flo
         (found.posterior, found.prior, panel.membership, panel.weight), step
     )
     of_own = (found.scores - mean[:, :, None]) * posterior[:, None]
-    of_logits = (posterior - prior)[:, None] * membership
-    scores = lax.collapse(jnp.concatenate([of_own, of_logits], axis=1) * jnp.sqrt(step * weight), 0, 2)
+    of_logits = (posterior - prior)[:, None] * membership[None]
+    scores = lax.collapse(
+        jnp.concatenate([of_own, of_logits], axis=1) * jnp.sqrt(step * weight)[None, None], 0, 2
+    )
     return scores @ scores.T * (1 - _DIAGONAL_SHARE * (1 - np.eye(len(scores))))

@@ -48,6 +48,8 @@ _EFFORTS: dict[Effort, dict[str, Any]] = {
     "small search": {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": 1},
     "least": {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": 0},
 }
+# The tests make this "raise", since a missing axis would otherwise be broadcast without a word.
+RANK_PROMOTION = "allow"
 _PROGRAMS_KEPT = 256
 # A program holds hundreds of memory maps, and a process that reaches Linux's limit on them crashes.
 _SHARE_OF_MAPS = 0.5
@@ -70,7 +72,7 @@ def settings() -> Iterator[None]:
         jax.default_matmul_precision("highest"),
         jax.softmax_custom_jvp(False),
         jax.no_tracing(False),
-        jax.numpy_rank_promotion("allow"),
+        jax.numpy_rank_promotion(RANK_PROMOTION),
         jax.numpy_dtype_promotion("standard"),
         jax.debug_nans(False),
         jax.debug_infs(False),

@@ -12,6 +12,7 @@ import pandas as pd
 from jaxcount.estimation.newton import Summit
 from jaxcount.inference.complex_steps import slopes_along
 from jaxcount.model.layout import Layout
+from jaxcount.model.restrictions import Restrictions
 from jaxcount.model.slots import Slot, Slots
 from jaxcount.model.spec import Model, Values
 
@@ -35,6 +36,10 @@ class Estimates:
     on_boundary: np.ndarray
     # The reference class of membership, from 0.
     reference: int
+
+    @cached_property
+    def restrictions(self) -> Restrictions:
+        return Restrictions(self.slots)
 
     @property
     def model(self) -> Model:
@@ -65,7 +70,7 @@ class Estimates:
     @cached_property
     def rows(self) -> list[tuple[int, int, int]]:
         """For each row of the table: its class label (0 if common), and the class and slot that hold it."""
-        source, active, found = self.slots.sources[0], self.slots.active, []
+        source, active, found = self.restrictions.sources[0], self.slots.active, []
         for position, slot in enumerate(self.slots.slots):
             owners = np.flatnonzero(active[:, position])
             if slot.part == "membership":
@@ -172,7 +177,7 @@ def _boundaries(layout: Layout, raw: np.ndarray) -> np.ndarray:
                 group = model.correlates[klass, i] & exists & ~vanished
                 singular = i != j and _singular(standardise[:, group] @ loadings[klass, group], group.sum())
                 found[klass, position] = vanished[i] or vanished[j] or singular
-    return found & ~slots.is_held
+    return found & ~layout.restrictions.is_held
 
 
 def _singular(loadings: np.ndarray, effects: int) -> bool:

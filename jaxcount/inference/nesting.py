@@ -52,7 +52,7 @@ def boundary_count(smaller: Objective, larger: Objective) -> int:
     _require(
         not grouped or np.array_equal(smaller.sample.person, larger.sample.person), "their persons differ"
     )
-    sources, keys = larger.layout.slots.sources[0], _constraints_by_name(smaller)
+    sources, keys = larger.layout.restrictions.sources[0], _constraints_by_name(smaller)
     parts = [part for part in small.parts if part != small.repeated.trials_part]
     if "dispersion" in new_parts:
         dispersion = large.family.dispersion
@@ -101,7 +101,7 @@ def _names(objective: Objective) -> list[tuple]:
 
 def _constraints_by_name(objective: Objective) -> dict[tuple, tuple[np.ndarray, np.ndarray]]:
     slots = objective.layout.slots
-    source, constants = slots.sources
+    source, constants = objective.layout.restrictions.sources
     if slots.direct is not None:
         constants = np.where([slot.is_sd for slot in slots.slots], constants**2, constants)
     return dict(zip(_names(objective), zip(source.T, constants.T, strict=True), strict=True))

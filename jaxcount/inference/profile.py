@@ -56,7 +56,7 @@ def profile_interval(solution: Solution, estimates: Estimates, row: int, level: 
     layout = solution.objective.layout
     _, klass, position = estimates.rows[row]
     slot = layout.slots.slots[position]
-    if layout.slots.is_held[klass, position]:
+    if layout.restrictions.is_held[klass, position]:
         return np.nan, np.nan
     # Overdispersion is profiled in its coordinate, where the Poisson limit is zero.
     in_coordinate = layout.slots.has_boundary(slot)

@@ -101,10 +101,10 @@ def class_tests(estimates: Estimates, key: str | None, level: float) -> pd.DataF
     values = to_scale(natural, scales)
     with np.errstate(invalid="ignore"):
         slopes = estimates.slopes(estimates.reported) * scale_slope(natural, scales)[..., None]
-    source, rows = slots.sources[0], []
+    source, rows = estimates.restrictions.sources[0], []
     for position in positions:
         slot, owners = slots.slots[position], np.flatnonzero(slots.active[:, position])
-        is_one = len(np.unique(slots.span[1][owners, position], axis=0)) < 2
+        is_one = len(np.unique(estimates.restrictions.span[1][owners, position], axis=0)) < 2
         if is_one or (key is None and slot.part == "membership"):
             continue
         name = slot.part, slot.term, scales[position]

@@ -55,7 +55,7 @@ def elementwise(function: Callable[[PyTree, Array, Array], Array]) -> Callable[[
         data, a, b = primals
         ones = jnp.ones_like(a)
         along = partial(jax.jvp, partial(value_and_slopes, data), (a, b))
-        axes = np.eye(2).reshape(2, 2, *[1] * a.ndim) * ones
+        axes = np.eye(2).reshape(2, 2, *[1] * a.ndim) * ones[None, None]
         results, (_, of_a, of_b) = jax.vmap(lambda axis: along(tuple(axis)), out_axes=(None, 0))(axes)
         rows = (results[1:], of_a, of_b)
         return results, tuple(row[0] * tangents[1] + row[1] * tangents[2] for row in rows)

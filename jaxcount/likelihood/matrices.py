@@ -11,26 +11,27 @@ from jaxtyping import Float
 
 from jaxcount.likelihood.fusion import stored
 
-Vector = Float[Array, "effect *batch"]
-Matrix = Float[Array, "effect effect *batch"]
+Vector = Float[Array, "effect *#batch"]
+Matrix = Float[Array, "effect effect *#batch"]
+Oblong = Float[Array, "row column *#batch"]
 
 # The prior alone gives every pivot 1, so only a density that is not log-concave can fall below it.
 SMALLEST_PIVOT = 1e-2
 
 
-def times(matrix: Matrix, vector: Vector) -> Vector:
+def times(matrix: Oblong, vector: Float[Array, "column *#batch"]) -> Float[Array, "row *#batch"]:
     return stored(jnp.sum(matrix * vector[None], axis=1))
 
 
-def transposed_times(matrix: Matrix, vector: Vector) -> Vector:
+def transposed_times(matrix: Oblong, vector: Float[Array, "row *#batch"]) -> Float[Array, "column *#batch"]:
     return stored(jnp.sum(matrix * vector[:, None], axis=0))
 
 
-def product(left: Matrix, right: Matrix) -> Matrix:
+def product(left: Matrix, right: Oblong) -> Oblong:
     return stored(jnp.sum(left[:, :, None] * right[None], axis=1))
 
 
-def transposed_product(left: Matrix, right: Matrix) -> Matrix:
+def transposed_product(left: Oblong, right: Oblong) -> Float[Array, "column column *#batch"]:
     return stored(jnp.sum(left[:, :, None] * right[:, None], axis=0))
 
 
@@ -48,7 +49,7 @@ def factor_inverse(precision: Matrix, floor: float | Array = SMALLEST_PIVOT) -> 
     basis = jnp.broadcast_to(identity(precision[0]), precision.shape)
     for j in range(size - 1, 0, -1):
         earlier = (np.arange(size) < j).reshape(-1, *[1] * (precision.ndim - 2))
-        ratios = earlier * precision[j] / jnp.maximum(precision[j, j], floor)
+        ratios = earlier * precision[j] / jnp.maximum(precision[j, j], floor)[None]
         precision = precision - precision[:, j, None] * ratios[None]
         basis = basis - basis[:, j, None] * ratios[None]
     return basis, jnp.maximum(diagonal(precision), floor)

@@ -157,7 +157,7 @@ def distinct_designs(model: Model, sample: Sample) -> tuple[np.ndarray, dict[str
 
 def relabel(layout: Layout, sample: Sample, free: np.ndarray) -> np.ndarray:
     """Sort classes of the same form from the lowest fitted mean to the highest."""
-    model, kinds = layout.model, layout.slots.kinds
+    model, kinds = layout.model, layout.restrictions.kinds
     if model.classes == 1:
         return free
     codes, distinct = distinct_designs(model, sample)

@@ -14,12 +14,14 @@ from jaxtyping import Float, PyTree
 from jaxcount.likelihood import special
 from jaxcount.likelihood.derivatives import change_along
 from jaxcount.likelihood.fusion import apart, in_one_kernel
-from jaxcount.likelihood.persons import Block, Working
+from jaxcount.likelihood.persons import Block, Outside, Working
 from jaxcount.likelihood.predictors import ByClass, Effects, Params
 from jaxcount.likelihood.quadrature import Rule
 from jaxcount.likelihood.terms import every
 
 Modes = tuple[Effects, ...]
+# Without covariates, all persons share one.
+Prior = Float[Array, "klass #subject"]
 
 
 class Rules(NamedTuple):
@@ -100,7 +102,7 @@ def evaluate_carried(
         none = jnp.zeros((block.dimension, len(params), subjects))
         return block.integrate(params, rule, rules.row, none, False).loglik
 
-    def integrate(block: Block, rule: Rule, outside: ByClass, inside: tuple, working: Working) -> tuple:
+    def integrate(block: Block, rule: Rule, outside: Outside, inside: tuple, working: Working) -> tuple:
         loglik, pull_back, working = jax.vjp(
             lambda at: block.integrate_carried(outside, at, rule, rules.row, working), inside, has_aux=True
         )
@@ -132,7 +134,7 @@ def evaluate_carried(
     logliks, sums, by_block, working = zip(*map(of_block, panel.blocks, rules.blocks, working), strict=True)
     scores = jnp.concatenate(by_block, axis=1)
     loglik, prior, posterior = _mix(params, reduce(jnp.add, logliks), panel)
-    weights = posterior * panel.weight
+    weights = posterior * panel.weight[None]
     if step == 1:
         gradient = jnp.einsum("kps,ks->kp", scores, weights)
     else:
@@ -154,7 +156,7 @@ def _hessians(rows: Float[Array, "klass probe parameter"], panel: Panel) -> Floa
     sizes = [len(block.parameters) for block in panel.blocks]
     block_of = np.repeat(range(len(sizes)), sizes)
     stacked = jnp.concatenate([rows[:, :size, : sum(sizes)] for size in sizes], axis=1)
-    return stacked * (block_of[:, None] == block_of)
+    return stacked * (block_of[:, None] == block_of)[None]
 
 
 def _weighted_gradient(
@@ -173,22 +175,22 @@ def _weighted_gradient(
 
     logliks, pull_back, effects = jax.vjp(by_block, params, has_aux=True)
     loglik, prior, posterior = _mix(*lax.stop_gradient((params, reduce(jnp.add, logliks))), panel)
-    (gradient,) = pull_back((posterior * panel.weight,) * len(logliks))
+    (gradient,) = pull_back((posterior * panel.weight[None],) * len(logliks))
     gradient = _with_membership(gradient[:, : panel.blocks[-1].parameters.stop], prior, posterior, panel)
     return (gradient, logliks), Evaluation(loglik, prior, posterior, gradient, *effects)
 
 
-def _mix(params: Params, logliks: ByClass, panel: Panel) -> tuple[Array, ByClass, ByClass]:
+def _mix(params: Params, logliks: ByClass, panel: Panel) -> tuple[Array, Prior, ByClass]:
     """Each person's log-likelihood, and chances of the classes before and after the outcomes."""
     design = panel.membership if panel.has_covariates else panel.membership[:, :1]
     logits = params[:, -len(design) :] @ design + panel.spare[:, None]
     log_total, prior = _normalise(logits)
-    loglik, posterior = _normalise(apart(logliks) + (logits - log_total))
+    loglik, posterior = _normalise(apart(logliks) + (logits - log_total[None]))
     return loglik, prior, posterior
 
 
-def _with_membership(gradient: Array, prior: ByClass, posterior: ByClass, panel: Panel) -> Array:
-    weighted = (panel.membership * panel.weight).T
+def _with_membership(gradient: Array, prior: Prior, posterior: ByClass, panel: Panel) -> Array:
+    weighted = (panel.membership * panel.weight[None]).T
     expected = prior @ weighted if panel.has_covariates else prior * weighted.sum()
     return jnp.concatenate([gradient, posterior @ weighted - expected], axis=1)
 
@@ -197,6 +199,6 @@ def _normalise(log_masses: ByClass) -> tuple[Array, ByClass]:
     if len(log_masses) == 1:
         return log_masses[0], jnp.ones_like(log_masses)
     peak = log_masses.max(axis=0)
-    masses = jnp.exp(log_masses - peak)
+    masses = jnp.exp(log_masses - peak[None])
     total = masses.sum(axis=0)
-    return peak + special.log(total), masses * (1 / total)
+    return peak + special.log(total), masses * (1 / total)[None]

@@ -69,12 +69,12 @@ def find_mode(
         basis, pivots = factor_inverse(precision)
         step = times(basis, transposed_times(basis, slope) / pivots)
         # Newton's step up an exponential overshoots exponentially, so long steps are shortened.
-        step = step * jnp.minimum(1, 3 / (2 + reach(step)))
+        step = step * jnp.minimum(1, 3 / (2 + reach(step)))[None]
         better = value >= climb.value - 1e-11 * jnp.abs(climb.value)
         return _Climb(
-            jnp.where(better, trial, climb.point),
+            jnp.where(better[None], trial, climb.point),
             jnp.where(better, value, climb.value),
-            jnp.where(better, step, climb.step / 4),
+            jnp.where(better[None], step, climb.step / 4),
             climb.taken + 1,
         )
 

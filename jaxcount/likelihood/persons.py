@@ -21,6 +21,8 @@ from jaxcount.model.correlations import Pair, loadings_from_angles
 Moments = tuple[Effects, Float[Array, "effect effect klass subject"]]
 # For each term, the linear predictors around which its density was last expanded.
 Working = tuple[Etas, ...]
+# The share of a log-likelihood that is free of the effects. Some densities have none.
+Outside = ByClass | float
 
 
 class Integral(NamedTuple):
@@ -65,7 +67,7 @@ class Block(eqx.Module):
     def carries_nodes(self) -> bool:
         return self.seeks_modes and not isinstance(self.terms[0], Pooled)
 
-    def prepare(self, params: Params) -> tuple[ByClass, tuple]:
+    def prepare(self, params: Params) -> tuple[Outside, tuple]:
         """The share of the log-likelihood that is free of the effects, and what each term needs."""
         loadings = self._spread(params)
         outsides, prepared = zip(*(term.prepare(params, loadings) for term in self.terms), strict=True)
@@ -100,7 +102,7 @@ class Block(eqx.Module):
         return found._replace(loglik=self._silenced(outside + found.loglik))
 
     def integrate_carried(
-        self, outside: ByClass, prepared: tuple, rule: Rule, row_rule: Rule | None, working: Working
+        self, outside: Outside, prepared: tuple, rule: Rule, row_rule: Rule | None, working: Working
     ) -> tuple[ByClass, Working]:
         """With nodes placed by one step from the `working` predictors; and those for the next evaluation.
 
@@ -128,7 +130,7 @@ class Block(eqx.Module):
     def _silenced(self, loglik: ByClass) -> ByClass:
         if self.never_users is None:
             return loglik
-        return jnp.where(np.arange(len(loglik))[:, None] == 0, self.never_users, loglik)
+        return jnp.where(np.arange(len(loglik))[:, None] == 0, self.never_users[None], loglik)
 
     def _spread(self, params: Params) -> Float[Array, "effect effect klass subject"] | None:
         """The loadings, spread over persons once so that the gradient is summed over them once."""
@@ -194,7 +196,7 @@ def _sum_from(first: int, reaches: tuple[int, ...], inputs: PyTree, data: PyTree
 
     def integrand(inputs: PyTree, data: PyTree, node: Array) -> tuple[ByClass, Moments]:
         (prepared, centre, scale), (terms, rule, row_rule) = inputs, data
-        u = centre + jnp.sum(scale[:, first:stop] * node[:, None, None], axis=1)
+        u = centre + jnp.sum(scale[:, first:stop] * node[None, :, None, None], axis=1)
         value = _log_densities(terms[:here], prepared[:here], u, row_rule) + modes.log_prior(u[first:stop])
         if here == len(terms):
             return value, (u, u[:, None] * u[None])

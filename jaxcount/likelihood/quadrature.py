@@ -93,7 +93,7 @@ def _sweep(integrand: Integrand, dimension: int, inputs: PyTree, data: PyTree, r
         zero, empty = jax.tree.map(jnp.zeros_like, at_node.eval_shape(inputs, rule.nodes[:dimension]))
         tiles = count if tile == 1 else (count + tile - 1) // tile
         peak, (total, *sums) = lax.fori_loop(np.int32(0), tiles, visit, (zero + lowest, empty))
-    gradient, means = jax.tree.map(lambda part: part / total, sums)
+    gradient, means = jax.tree.map(lambda part: part / _under(total, part), sums)
     return peak + special.log(total), gradient, means
 
 
@@ -103,7 +103,16 @@ def _merge(*parts: _Part) -> _Part:
     peak = lax.stop_gradient(reduce(jnp.maximum, values))
     gaps = [value - peak for value in values]
     masses = _two_exponentials(*gaps) if len(gaps) == 2 else list(map(jnp.exp, gaps))
-    return peak, jax.tree.map(lambda *each: reduce(jnp.add, map(jnp.multiply, masses, each)), *terms)
+
+    def summed(*each: Array) -> Array:
+        return reduce(jnp.add, (_under(mass, term) * term for mass, term in zip(masses, each, strict=True)))
+
+    return peak, jax.tree.map(summed, *terms)
+
+
+def _under(batch: Array, like: Array) -> Array:
+    """With the leading axes of an array that ends in the same batch."""
+    return lax.expand_dims(batch, range(like.ndim - batch.ndim))
 
 
 @jax.custom_jvp

@@ -39,12 +39,13 @@ class Squares(eqx.Module):
 
     def integrate(self, params: Params, loadings: Float[Array, "effect effect klass"]) -> Normal:
         log_sd, own = params[:, self.dispersion], params[:, self.coefficients.start : self.coefficients.stop]
-        residual = jnp.pad(-own.T, ((0, 1), (0, 0)), constant_values=1)[:, None] * jnp.exp(-log_sd)
-        shifts = loadings * jnp.exp(-log_sd)
+        inverse_sd = jnp.exp(-log_sd)[None, None]
+        residual = jnp.pad(-own.T, ((0, 1), (0, 0)), constant_values=1)[:, None] * inverse_sd
+        shifts = loadings * inverse_sd
         gain, mean, covariance = _normal_integral(
             _between(shifts, residual, self.mixed)[:, 0], _between(shifts, shifts, self.random)
         )
-        at_zero = -log_sd[:, None] * self.rows - _between(residual, residual, self.fixed)[0, 0] / 2
+        at_zero = -log_sd[:, None] * self.rows[None] - _between(residual, residual, self.fixed)[0, 0] / 2
         return at_zero + gain, mean, covariance
 
 
@@ -104,7 +105,7 @@ def _normal_integral(slope: Vector, precision: Matrix) -> Normal:
 def _normal_integral_jvp(primals: tuple, tangents: tuple) -> tuple[Normal, Normal]:
     value, mean, covariance = _normal_integral(*primals)
     slope, precision = tangents
-    square = covariance + mean[:, None] * mean
+    square = covariance + mean[:, None] * mean[None]
     return (value, mean, covariance), (
         jnp.sum(mean * slope, axis=0) - jnp.sum(square * precision, axis=(0, 1)) / 2,
         matrices.times(covariance, slope - matrices.times(precision, mean)),

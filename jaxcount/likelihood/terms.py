@@ -118,7 +118,7 @@ class Cells(eqx.Module):
         weight = self.weight[:, None]
         if self.density.zeros_have_two_peaks:
             # Nodes spread like the prior cover both peaks, and never jump from one to the other.
-            weight = weight * (laplace | jnp.any(self.y > 0, axis=0))
+            weight = weight * (laplace | jnp.any(self.y > 0, axis=0))[None, None]
         moving = [index for index, linear in enumerate(linears) if linear.loadings is not None]
         found = expand(lambda at: self.density.guide(self.seen, at, dispersion, laplace), etas, moving)
         return jax.tree.map(weight.__mul__, found)
@@ -130,10 +130,10 @@ class Cells(eqx.Module):
         linears, designs = prepared[0], [predictor.random[:, :, None] for predictor in self.predictors]
         slope, precision = [], []
         for i, values in slopes.items():
-            moments = sum_products(designs[i] * stored(values), 1)
+            moments = sum_products(designs[i] * stored(values)[None], 1)
             slope.append(transposed_times(linears[i].loadings, moments))
         for (i, j), values in curvatures.items():
-            moments = sum_products(designs[i][:, None] * designs[j] * stored(-values), 2)
+            moments = sum_products(designs[i][:, None] * designs[j][None] * stored(-values)[None, None], 2)
             block = transposed_product(linears[i].loadings, product(moments, linears[j].loadings))
             precision.append(block if i == j else block + block.swapaxes(0, 1))
         return reduce(add, slope), reduce(add, precision)
@@ -198,7 +198,7 @@ class Pooled(eqx.Module):
         if self.tabulated:
             expected = means[:, 0] @ self.exposure
         else:
-            expected = stored(sum_products(means * self.exposure, 1))
+            expected = stored(sum_products(means * self.exposure[None], 1))
         return self._with_offset(narrow_product(own, self.moments)), (
             expected,
             None if loadings is None else loadings[0, 0],
@@ -206,7 +206,7 @@ class Pooled(eqx.Module):
 
     def log_density(self, prepared: PyTree, u: Effects | None, row_rule: Rule | None) -> ByClass:
         expected, sd = prepared
-        return -expected if u is None else self.total * (sd * u[0]) - expected * jnp.exp(sd * u[0])
+        return -expected if u is None else self.total[None] * (sd * u[0]) - expected * jnp.exp(sd * u[0])
 
     def expand(self, prepared: PyTree, u: Effects, laplace: Array | bool) -> Expansion:
         value, slopes, curvatures = expand(lambda at: self.log_density(prepared, at[0], None), (u,), [0])
@@ -216,9 +216,13 @@ class Pooled(eqx.Module):
         """At the mode, which has a closed form: nothing need be carried."""
         expected, sd = prepared
         log_expected = special.log(expected + special.precision().tiny)
-        mode = stored(special.poisson_normal_mode(self.total, *lax.stop_gradient((log_expected, sd * sd))))
+        mode = stored(
+            special.poisson_normal_mode(self.total[None], *lax.stop_gradient((log_expected, sd * sd)))
+        )
         mean = special.exp(mode)
-        return (sd * (self.total - mean + mean * (mode - log_expected)))[None], (sd * sd * mean)[None, None]
+        return (sd * (self.total[None] - mean + mean * (mode - log_expected)))[None], (sd * sd * mean)[
+            None, None
+        ]
 
     def first_working(self, classes: int) -> Etas:
         return ()
@@ -229,11 +233,11 @@ class Pooled(eqx.Module):
     def guess_mode(self, prepared: PyTree, earlier: Effects) -> Effects:
         expected, sd = prepared
         log_expected = special.log(expected + special.precision().tiny)
-        intercept = special.poisson_normal_mode(self.total, log_expected, sd * sd) - log_expected
+        intercept = special.poisson_normal_mode(self.total[None], log_expected, sd * sd) - log_expected
         return (intercept * sd / (sd * sd + 1e-14))[None]
 
     def _with_offset(self, linear: ByClass) -> ByClass:
-        return linear if self.from_offset is None else linear + self.from_offset
+        return linear if self.from_offset is None else linear + self.from_offset[None]
 
 
 Term = Cells | Table | Pooled

@@ -1,7 +1,7 @@
 """Linear equalities among coefficients, such as "count:time@1 = 2 * count:time@2"."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
@@ -71,23 +71,20 @@ def solutions(system: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
     """
     size = system.shape[1] - 1
     pivots: dict[int, np.ndarray] = {}
-    for row in _reduced(system):
-        column = int(np.abs(row[:size]).argmax()) if row[:size].any() else None
-        if column is None:
+    for row in system:
+        for column, earlier in pivots.items():
+            row = _cleared(row, earlier, column)
+        if row[:size].any():
+            column = int(np.abs(row[:size]).argmax())
+            row = row / row[column]
+            pivots = {other: _cleared(own, row, column) for other, own in pivots.items()} | {column: row}
+        elif row[size]:
             return None
-        row /= row[column]
-        pivots = {other: _cleared(own, row, column) for other, own in pivots.items()} | {column: row}
-        system[:] = [_cleared(own, row, column) for own in system]
     spanned = np.eye(size + 1)
     for column, row in pivots.items():
         spanned[column] -= row
     spanned = np.delete(spanned, list(pivots), axis=1)
     return spanned[:size, -1], spanned[:size, :-1]
-
-
-def _reduced(system: np.ndarray) -> Iterator[np.ndarray]:
-    """Each row as it is when its turn comes, unless the earlier ones imply it."""
-    return (row.copy() for row in system if row.any())
 
 
 def _cleared(row: np.ndarray, pivot_row: np.ndarray, column: int) -> np.ndarray:

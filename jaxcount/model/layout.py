@@ -14,6 +14,7 @@ from functools import cached_property
 
 import numpy as np
 
+from jaxcount.model.restrictions import Restrictions
 from jaxcount.model.slots import Slots, list_slots
 from jaxcount.model.spec import Model, Sample
 
@@ -38,6 +39,10 @@ class Layout:
     # [parameter, slot]
     from_raw: np.ndarray
 
+    @cached_property
+    def restrictions(self) -> Restrictions:
+        return Restrictions(self.slots)
+
     @property
     def model(self) -> Model:
         return self.slots.model
@@ -58,11 +63,11 @@ class Layout:
 
     @cached_property
     def origin(self) -> np.ndarray:
-        return self.slots.span[0] @ self.from_raw.T
+        return self.restrictions.span[0] @ self.from_raw.T
 
     @cached_property
     def _maps(self) -> tuple[np.ndarray, np.ndarray]:
-        chosen = self.slots.span[1]
+        chosen = self.restrictions.span[1]
         spanning = self.from_raw @ chosen
         q, r = np.linalg.qr(spanning.reshape(len(chosen) * len(self.from_raw), -1))
         return q.reshape(spanning.shape), chosen @ np.linalg.inv(r)
@@ -110,7 +115,7 @@ class Layout:
         return self.origin + np.tensordot(free, self.basis, (-1, -1))
 
     def raw(self, free: np.ndarray) -> np.ndarray:
-        return self.slots.span[0] + np.tensordot(free, self.raw_basis, (-1, -1))
+        return self.restrictions.span[0] + np.tensordot(free, self.raw_basis, (-1, -1))
 
     def free(self, params: np.ndarray) -> np.ndarray:
         """The nearest point that the constraints allow."""

@@ -17,7 +17,7 @@ def annotated_params(record: Record) -> pd.DataFrame:
     """`params`, with each row's kind, and its status: "fixed", "boundary" or ""."""
     estimates, table = record.estimates, record.params
     _, classes, positions = np.array(estimates.rows, int).reshape(-1, 3).T
-    fixed = estimates.slots.is_held[classes, positions]
+    fixed = estimates.restrictions.is_held[classes, positions]
     table["status"] = np.select([fixed, estimates.on_boundary[classes, positions]], ["fixed", "boundary"], "")
     table["kind"] = [estimates.slots.slots[position].kind for position in positions]
     return table

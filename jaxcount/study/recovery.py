@@ -41,7 +41,7 @@ def recovered(truth: Truth, estimates: Estimates, order: np.ndarray) -> list[dic
             rows.append({**row, "class": klass + 1, "versus": 0, "true": true[klass]})
     rows.sort(key=lambda row: row["class"])
 
-    slots, source = estimates.slots, estimates.slots.sources[0][order]
+    slots, source = estimates.slots, estimates.restrictions.sources[0][order]
     contrasts = [
         (a, b, position)
         for a, b in combinations(range(len(order)), 2)

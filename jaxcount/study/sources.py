@@ -18,6 +18,7 @@ from jaxcount.data.synthetic import make_design
 from jaxcount.errors import InputError
 from jaxcount.estimation.batch import subsample
 from jaxcount.likelihood.simulation import draw_sample
+from jaxcount.model.restrictions import Restrictions
 from jaxcount.model.slots import Slots, list_slots
 from jaxcount.model.spec import Model, Sample, Values
 from jaxcount.study.conditions import Condition, Seeds, seeds
@@ -64,7 +65,7 @@ def prepare_series(requests: Mapping[str, Sequence[Request]], rows: Rows) -> Ser
     series = {label: [prepare_rows(request, rows) for request in own] for label, own in requests.items()}
     for prepared in itertools.chain(*series.values()):
         # Refuses now what `common` or `fixed` would refuse in the first batch.
-        _ = list_slots(prepared.model, {}).span
+        _ = Restrictions(list_slots(prepared.model, {})).span
     return series
 
 

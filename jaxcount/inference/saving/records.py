@@ -16,6 +16,7 @@ from jaxcount.inference.record import Record
 from jaxcount.inference.saving.documents import Json, table_from_json, table_to_json
 from jaxcount.likelihood.families import FAMILIES
 from jaxcount.model.design import Coding
+from jaxcount.model.restrictions import Restrictions
 from jaxcount.model.slots import Slot, Slots, list_slots
 from jaxcount.model.spec import PARTS, Model, Part, list_outcomes
 
@@ -154,7 +155,7 @@ def _estimates_from_json(saved: Json, model: Model) -> Estimates:
     slots = list_slots(model, {part: float(unit) for part, unit in saved["outcome_units"].items()})
     flat, places = np.array(saved["flat_axes"], bool), _places(slots)
     named = {(one["class"], one["part"], one["term"], one["scale"]): one for one in saved["parameters"]}
-    if named.keys() != places.keys() or len(flat) != slots.span[1].shape[2]:
+    if named.keys() != places.keys() or len(flat) != Restrictions(slots).span[1].shape[2]:
         raise ValueError("The parameters are not those of the model.")
     raw, on_boundary = np.zeros(slots.active.shape), np.zeros(slots.active.shape, bool)
     axes = np.zeros((*raw.shape, len(flat)))

@@ -66,12 +66,12 @@ def _solve(eta: Any, nu: Any, use: _Arithmetic) -> _Series:
     log_factorials = use.log_factorial(counts)
     # Exact for nu of 0 and 1 and for small means, and to first order for large ones.
     theta = eta + (nu - 1) * use.log(mean + 1 - nu * mean / (2 * nu * mean + 2))
-    gaps, fixed = counts - mean, use.hold(log_widths - nu * log_factorials)
+    gaps, fixed = counts - mean[None], use.hold(log_widths - nu[None] * log_factorials)
 
     def masses_at(theta: Any) -> tuple[Any, Any]:
-        logs = use.hold(theta * counts + fixed)
+        logs = use.hold(theta[None] * counts + fixed)
         peak = use.hold(logs.max(axis=0))
-        return use.hold(xp.exp(logs - peak)), peak
+        return use.hold(xp.exp(logs - peak[None])), peak
 
     for _ in range(_STEPS):
         masses, _ = masses_at(theta)
@@ -87,7 +87,7 @@ def _solve(eta: Any, nu: Any, use: _Arithmetic) -> _Series:
         theta = use.hold(theta + xp.clip(newton * shortened, -nu - 3, nu + 3))
     masses, peak = masses_at(theta)
     total = use.total(masses)
-    return _Series(theta, peak + use.log(total), counts, log_factorials, use.hold(masses / total))
+    return _Series(theta, peak + use.log(total), counts, log_factorials, use.hold(masses / total[None]))
 
 
 def _terms(mean: Any, nu: Any, use: _Arithmetic) -> tuple[Any, Any]:
@@ -102,6 +102,7 @@ def _terms(mean: Any, nu: Any, use: _Arithmetic) -> tuple[Any, Any]:
     # No tail is longer than the geometric's.
     last = xp.minimum(mean + reach + 2 * _DEPTH / (3 * nu), _DEPTH * (mean + 0.5)) + 2
     extra = use.hold(xp.maximum(last - first - (_TERMS - 1), 0))
+    first, extra = first[None], extra[None]
     places = np.linspace(0, 1, _TERMS).reshape(-1, *[1] * mean.ndim)
     stretch = xp.where(first > 0, places, places**_STRETCH)
     slope = xp.where(first > 0, 1, _STRETCH * places ** (_STRETCH - 1))
@@ -134,7 +135,7 @@ def _cumulant(orders: tuple[int, int], theta: Array, nu: Array, series: _Series)
     values = (series.counts, series.log_factorials)
     if sum(orders) < 2:
         return _JAX.total(series.chances * values[orders[1]]) if any(orders) else series.log_z
-    x, z = (own - _JAX.total(series.chances * own) for own in values)
+    x, z = (own - _JAX.total(series.chances * own)[None] for own in values)
 
     @cache
     def moment(a: int, b: int) -> Any:
