@@ -52,6 +52,31 @@ MODELS = {family: make_model(family) for family in DISPERSIONS} | {
 }
 
 
+def varied(family: str, dispersion: dict[str, float], start: float = 1.5, **arguments: Any) -> Model:
+    plain = make_model("poisson", arguments.pop("zero_part", None))
+    truth = plain.truth | {"count": plain.truth["count"] | {"Intercept": start}, "dispersion": dispersion}
+    if "|" in arguments.get("dispersion_formula", ""):
+        truth["random"]["sd(dispersion:Intercept)"] = 0.4
+    if formula := arguments.pop("dispersion_formula", None):
+        arguments["dispersion"] = formula
+    return Model(plain.arguments | {"family": family, **arguments}, truth)
+
+
+_PHI, _SD = {"phi": 6.0}, {"sd(residual)": 1.0}
+MODELS |= {
+    "binomial": varied("binomial", {}, -0.5, trials=28),
+    "betabinomial": varied("betabinomial", _PHI, -0.5, trials=28),
+    "binomial_inflated": varied("binomial", {}, -0.5, trials=7, zero_part="inflated"),
+    "betabinomial_hurdle": varied("betabinomial", _PHI, -0.5, trials=28, zero_part="hurdle"),
+    "compois": varied("compois", {"nu": 2.0}),
+    "poisson_ceiling": varied("poisson", {}, ceiling=8),
+    "nbinom2_ceiling": varied("nbinom2", DISPERSIONS["nbinom2"], ceiling=8),
+    "gaussian_censored": varied("gaussian", _SD, floor=0.5, ceiling=3),
+    "nbinom2_dispersion": varied("nbinom2", {"Intercept": 1.2, "time": -0.1}, dispersion_formula="~ time"),
+    "gaussian_variability": varied("gaussian", {"Intercept": 0.0}, dispersion_formula="~ (1 | id)"),
+}
+
+
 def converged_tables(model: Model, replications: int) -> list[pd.DataFrame]:
     design = jc.make_design(SUBJECTS, WAVES, covariates={"treated": "bernoulli"})
     # Seeds of its own, so that models' results are independent, and the same when one is run alone.

@@ -62,7 +62,7 @@ def test_coarse_rules_have_their_own_exact_derivatives(name, nodes):
 def test_a_mode_far_down_an_exponential():
     def mode(eta):
         def expand(u):
-            mean = jnp.exp(eta + u)
+            mean = jnp.exp(eta[None] + u)
             return Expansion((-mean - u * u / 2)[0], -mean - u, (mean + 1)[None])
 
         return find_mode(expand, jnp.zeros((1, len(eta))), reach=lambda step: jnp.abs(step[0]))[0]

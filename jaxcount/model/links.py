@@ -29,7 +29,7 @@ class Link:
 
     @property
     def is_linear(self) -> bool:
-        return self.ratio is None
+        return self.inverse is np.positive
 
     def pulled_in(self, y: np.ndarray, trials: np.ndarray | float = 1.0) -> np.ndarray:
         """A finite predictor that fits y closely."""

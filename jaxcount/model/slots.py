@@ -156,7 +156,7 @@ class Slots:
         named = [(key, "common") for key in self.model.common] + [
             (key, "fixed") for _, key, _ in self.model.fixed
         ]
-        pairs, is_linear, correlates = set(), True, self.model.correlates
+        pairs, is_enough, correlates = set(), True, self.model.correlates
         for key, argument in named:
             for slot in (self.slots[position] for position in self.find(key, argument)):
                 if slot.kind == "loading":
@@ -164,9 +164,9 @@ class Slots:
                     patterns = correlates[correlates[:, row, row], row, : row + 1]
                     # A row of the factor is common as a whole, and is an SD if it has no other entry.
                     is_whole = key == "random" and (patterns == patterns[0]).all()
-                    is_linear &= bool(is_whole or not patterns[:, :row].any())
+                    is_enough &= bool(is_whole or not patterns[:, :row].any())
                     pairs |= set() if row == column or is_whole else {(row, column)}
-        return None if is_linear else frozenset(pairs)
+        return None if is_enough else frozenset(pairs)
 
 
 def list_slots(model: Model, scales: dict[str, float]) -> Slots:

@@ -121,10 +121,7 @@ class EffectGroup:
     effects: range
     # Whether the effects' posterior is normal, so that the integral has a closed form.
     is_normal: bool
-
-    @property
-    def name(self) -> str:
-        return " and ".join(self.parts)
+    name: str
 
 
 @dataclass(frozen=True)
@@ -212,11 +209,15 @@ class Model:
 
         def is_normal(part: str) -> bool:
             outcome = self.outcome_of(part)
-            is_linear = part == outcome.name or not self.effects_of(part)
-            return outcome.family.is_normal and not outcome.is_censored and is_linear
+            is_quadratic = part == outcome.name or not self.effects_of(part)
+            return outcome.family.is_normal and not outcome.is_censored and is_quadratic
+
+        def name(parts: tuple[str, ...]) -> str:
+            return " and ".join(part for part in parts if part != "dispersion" or self.effects_of(part))
 
         return tuple(
-            EffectGroup(parts, self.effects_of(*parts), all(map(is_normal, parts))) for parts in joined
+            EffectGroup(parts, self.effects_of(*parts), all(map(is_normal, parts)), name(parts))
+            for parts in joined
         )
 
     def outcome_of(self, part: str) -> Outcome:

@@ -106,7 +106,7 @@ def _variation(model: Model, params: pd.DataFrame, part: str, title: str) -> Ite
 def _distal_by_class(model: Model, params: pd.DataFrame) -> Iterator[Table]:
     rows = params[(params["part"] == "distal") & (params["term"] == "Intercept")]
     link, part = model.link_of("distal"), model.parts["distal"]
-    if rows.empty or link.is_linear:
+    if rows.empty or not link.ratio:
         return
     name = link.mean_title
     with np.errstate(over="ignore"):

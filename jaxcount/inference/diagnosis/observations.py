@@ -118,8 +118,16 @@ def likeliest_time(candidates: pd.DataFrame, person: np.ndarray) -> str | None:
     return max(scores, key=lambda name: scores[name], default=None)
 
 
-def outcome_bins(y: np.ndarray, support: Support) -> np.ndarray:
-    """The lower edges of at most about 80 bins. The last is open above, and counts keep a bin for zero."""
+def outcome_bins(y: np.ndarray, support: Support, largest: float = np.inf) -> np.ndarray:
+    """The lower edges of at most about 80 bins. The last is open above, and counts keep a bin for zero.
+
+    None begins beyond the `largest` value that the outcome can take.
+    """
+    edges = _edges(y, support)
+    return edges[edges <= largest]
+
+
+def _edges(y: np.ndarray, support: Support) -> np.ndarray:
     if support.is_binary:
         return np.arange(2.0)
     low, high = np.quantile(y, [0.005, 0.995], method="nearest")

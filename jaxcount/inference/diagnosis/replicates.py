@@ -79,7 +79,9 @@ def replicate(evidence: Evidence, effects: str, draws: int, seed: int) -> Replic
     posterior ("drawn"). "classes" holds only the class at one posterior draw.
     """
     rng = np.random.default_rng([seed, _STREAM])
-    sample, edges = evidence.sample, outcome_bins(evidence.sample.y, evidence.model.family.support)
+    sample, outcome = evidence.sample, evidence.model.repeated
+    largest = sample.observed(outcome).trials.max() if outcome.trials_part else outcome.ceiling
+    edges = outcome_bins(sample.y, outcome.family.support, largest)
     weights, roots = sample.weights[sample.person], np.sqrt(evidence.variance_weights)[sample.person]
     measure = _PersonStatistics(evidence, wanted=effects == effects_for_tests(evidence.model))
     statistics = measure(sample.y)

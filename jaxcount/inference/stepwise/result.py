@@ -61,7 +61,7 @@ class StepwiseResult:
             self._means_title: self.means,
             "Odds ratios": self.odds_ratios,
             "Rate ratios": self.rate_ratios,
-            "Differences": self.contrasts if self._link.is_linear else None,
+            "Differences": None if self._link.ratio else self.contrasts,
             "Wald tests that the classes are alike": self.tests,
         }
         title = f"{self.formula}  ({self.family}, {METHODS[self.method]}, {self.n_subjects:,} persons)"
