@@ -60,7 +60,7 @@ class LatentPredictor(eqx.Module):
     def prepare(self, params: Params, loadings: Any) -> Linear:
         slopes = params[:, self.slopes.start : self.slopes.stop].T[:, :, None]
         means = [times_design(params, self.count_coefficients, design)[:, 0] for design in self.latent_design]
-        fixed_part = self.observed.prepare(params, None).fixed + sum(map(jnp.multiply, slopes, means))[None]
+        fixed_part = self.observed.prepare(params, None).fixed + jnp.sum(slopes * jnp.stack(means), 0)[None]
         return Linear(fixed_part, transposed_times(loadings[: len(slopes)], slopes)[None])
 
 
