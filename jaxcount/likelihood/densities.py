@@ -28,6 +28,8 @@ class Seen(NamedTuple):
 
 class Density(ABC):
     is_quadratic: ClassVar[bool] = False
+    # Whether `outside` vanishes at y = 0, so that the kernel is then the whole log density.
+    zero_is_all_kernel: ClassVar[bool] = True
 
     @property
     def zeros_have_two_peaks(self) -> bool:
@@ -179,8 +181,9 @@ class Inflated(Wrapper):
         return self._inflate(seen, etas[1], dispersion, self.inner.guide(seen, etas, dispersion, laplace))
 
     def _inflate(self, seen: Seen, logit: Array, dispersion: Any, count_kernel: Array) -> Array:
-        # At y = 0 a count family's kernel is its whole log density.
-        either = special.log_add_exp(logit, count_kernel)
+        # `outside` is added to the result, and is no part of a structural zero's chance.
+        structural = logit if self.inner.zero_is_all_kernel else logit - self.outside(seen, dispersion)
+        either = special.log_add_exp(structural, count_kernel)
         return jnp.where(seen.y == 0, either, count_kernel) - special.softplus(logit)
 
 

@@ -82,6 +82,7 @@ class BetaBinomial(_Bounded, Overdispersed):
     dispersion = InverseRoot("phi", "Two trials of one row correlate by 1 / (1 + phi).")
     plain = "binomial"
     reports_inverse = True
+    zero_is_all_kernel = False
 
     def outside(self, seen: Seen, dispersion: Array) -> Array:
         return -special.log_rising_ratio(seen.trials, -dispersion)
