@@ -66,6 +66,7 @@ def _solve(eta: Any, nu: Any, use: _Arithmetic) -> _Series:
     log_factorials = use.log_factorial(counts)
     # Exact for nu of 0 and 1 and for small means, and to first order for large ones.
     theta = eta + (nu - 1) * use.log(mean + 1 - nu * mean / (2 * nu * mean + 2))
+    theta = xp.where(nu > 4 * (mean + 1), _theta_of_three(mean, nu, use), theta)
     gaps, fixed = counts - mean, use.hold(log_widths - nu * log_factorials)
 
     def masses_at(theta: Any) -> tuple[Any, Any]:
@@ -88,6 +89,21 @@ def _solve(eta: Any, nu: Any, use: _Arithmetic) -> _Series:
     masses, peak = masses_at(theta)
     total = use.total(masses)
     return _Series(theta, peak + use.log(total), counts, log_factorials, use.hold(masses / total))
+
+
+def _theta_of_three(mean: Any, nu: Any, use: _Arithmetic) -> Any:
+    """For a count that is all but always the whole number m nearest its mean, or one beside it.
+
+    With a = P(m + 1) / P(m) and q = (m / (m + 1))**nu, the mean is m + (a - q / a) / (1 + a + q / a).
+    """
+    xp = use.xp
+    nearest = xp.floor(mean + 0.5)
+    gap, log_next = mean - nearest, use.log(nearest + 1)
+    log_q = nu * (use.log(xp.maximum(nearest, 1e-30)) - log_next)
+    log_root = use.log(xp.abs(gap) + xp.sqrt(gap * gap + 4 * (1 - gap * gap) * xp.exp(log_q)))
+    # That quadratic's root, in whichever form does not cancel.
+    log_ratio = log_root - use.log(2 - 2 * xp.abs(gap))
+    return nu * log_next + xp.where(gap > 0, log_ratio, log_q - log_ratio)
 
 
 def _terms(mean: Any, nu: Any, use: _Arithmetic) -> tuple[Any, Any]:
