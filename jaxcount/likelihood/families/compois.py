@@ -211,8 +211,11 @@ class ConwayMaxwellPoisson(UnboundedFamily, CountDensity):
         inside, nu = jnp.broadcast_arrays(jnp.clip(eta, -1.5 * most, most), nu)
         series = _solved(*lax.stop_gradient((inside, nu)))
         theta = _theta(inside, nu, series)
-        beyond = nu * jnp.maximum(special.exp(eta) - math.exp(most), 0)
-        return theta + jnp.minimum(eta - inside, 0), _cumulant((0, 0), theta, nu, series) + beyond
+        log_z = _cumulant((0, 0), theta, nu, series)
+        # For large means, theta = nu eta + (nu - 1) / (2 mean) and log Z = nu mean - (nu - 1) eta / 2 + c.
+        above, half = jnp.maximum(eta - inside, 0), (nu - 1) / 2
+        theta += jnp.minimum(eta - inside, 0) + nu * above + half * math.exp(-most) * jnp.expm1(-above)
+        return theta, log_z + nu * math.exp(most) * (special.exp(above) - 1) - half * above
 
     def _in_numpy(self, given: Given) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Theta, nu and log Z."""
