@@ -19,7 +19,10 @@ _MORE_TERMS = 8
 
 @dataclass(frozen=True)
 class CountTail(Wrapper, CountDensity):
-    """One less the chances below the ceiling; or, where that would have lost its digits, the sum from it."""
+    """One less the chances below the ceiling; or, where that would have lost its digits, the sum from it.
+
+    The difference is taken among the positive counts. Those may be rare and still have a long tail.
+    """
 
     inner: CountDensity
     ceiling: int
@@ -45,13 +48,14 @@ class CountTail(Wrapper, CountDensity):
         constants = self.inner.constant(Seen(counts.ravel())).reshape(counts.shape)
         own = None if dispersion is None else dispersion[None]
         logs = self.inner.kernel(Seen(counts), (etas[0][None],), own, None) + constants + outside
-        lower, upper = jnp.split(logs, [self.ceiling])
-        rest = 1 - stored(special.exp(lower)).sum(axis=0)
+        lower, upper = jnp.split(logs, [self.ceiling - 1])
+        log_nonzero = special.log_nonzero(*self.inner.zero_rate(seen, etas[0], dispersion))
+        rest = 1 - stored(special.exp(lower - log_nonzero[None])).sum(axis=0)
         terms = stored(special.exp(upper - upper[:1]))
         ratio = special.exp(jnp.minimum(upper[-1] - upper[-2], -1e-4))
         summed = upper[0] + special.log(terms.sum(axis=0) + terms[-1] * ratio / (1 - ratio))
         least = float(np.finfo(special.precision().real).eps) ** 0.38
-        return jnp.where(rest > least, special.log(jnp.maximum(rest, least)), summed)
+        return jnp.where(rest > least, log_nonzero + special.log(jnp.maximum(rest, least)), summed)
 
     def _counts(self, axes: int) -> np.ndarray:
-        return np.arange(2 * self.ceiling + _MORE_TERMS, dtype=float).reshape(-1, *[1] * axes)
+        return np.arange(1, 2 * self.ceiling + _MORE_TERMS, dtype=float).reshape(-1, *[1] * axes)
