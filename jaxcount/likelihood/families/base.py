@@ -121,10 +121,11 @@ class UnboundedFamily(CountFamily):
         def mean(given: Given) -> np.ndarray:
             """The sum of P(y >= k), for k from 1 to the ceiling."""
             ratio, beyond = self.successive_ratio(given), self.chance_of_nonzero(given)
-            total, chance = beyond, self.chance_of_zero(given)
+            # In logarithms, since a steady count's chance of zero underflows well below the ceiling.
+            total, log_chance = beyond, -self.minus_log_zero(given)
             for count in range(int(limits.ceiling) - 1):
-                chance = chance * ratio(count)
-                beyond = np.maximum(beyond - chance, 0)
+                log_chance = log_chance + np.log(np.maximum(ratio(count), 1e-300))
+                beyond = np.maximum(beyond - np.exp(log_chance), 0)
                 total = total + beyond
             return total
 
