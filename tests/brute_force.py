@@ -6,25 +6,42 @@ It reads raw columns and a table like `fit.params`, and has no adaptation, reduc
 import itertools
 import re
 from dataclasses import dataclass, field
+from functools import cache
 
 import numpy as np
 import pandas as pd
 from scipy import stats
-from scipy.interpolate import make_interp_spline
-from scipy.special import gammaln, log_expit, log_softmax, logsumexp, softmax
+from scipy.interpolate import RectBivariateSpline, make_interp_spline
+from scipy.special import betainc, betaincc, betaln, expit, gammainc, gammaln, log_expit, log_ndtr, log_softmax, logsumexp, softmax
 
 # Points in each dimension of the standard normal effects, and how far they reach.
 _GRIDS = {0: (1, 0), 1: (241, 9), 2: (71, 7.5), 3: (37, 6.5), 4: (25, 6)}
-_DISPERSIONS = ("size", "phi", "sd(row)", "sd(residual)")
+_DISPERSIONS = ("size", "phi", "sd(row)", "sd(residual)", "nu")
 
 
-def log_density(family, y, eta, dispersion=None, positive=False):
-    """Of `y`; with `positive`, given that it is above zero."""
+def log_density(family, y, eta, dispersion=None, positive=False, trials=None, floor=None, ceiling=None):
+    """Of `y`; with `positive`, given that it is above zero. At or beyond a limit, of that or beyond."""
     if family == "poisson_lognormal":
-        return _lognormal(y, eta, dispersion, positive)
+        return _lognormal(y, eta, dispersion, positive, ceiling)
     if positive:
-        log_zero = log_density(family, 0, eta, dispersion)
-        return log_density(family, y, eta, dispersion) - np.log(-np.expm1(log_zero))
+        log_zero = log_density(family, 0, eta, dispersion, trials=trials)
+        plain = log_density(family, y, eta, dispersion, trials=trials, ceiling=ceiling)
+        return plain - np.log(-np.expm1(log_zero))
+    if floor is not None:
+        above = log_density(family, y, eta, dispersion, ceiling=ceiling)
+        return np.where(y <= floor, log_ndtr((floor - eta) / dispersion), above)
+    if ceiling is not None:
+        below = log_density(family, y, eta, dispersion)
+        return np.where(y >= ceiling, _log_tail(family, ceiling, eta, dispersion), below)
+    if family == "compois":
+        theta, log_z = _compois(eta, dispersion)
+        return y * theta - dispersion * gammaln(y + 1) - log_z
+    if family in ("binomial", "betabinomial"):
+        choices = gammaln(trials + 1) - gammaln(y + 1) - gammaln(trials - y + 1)
+        if family == "binomial":
+            return choices + y * log_expit(eta) + (trials - y) * log_expit(-eta)
+        a, b = dispersion * expit(eta), dispersion * expit(-eta)
+        return choices + betaln(a + y, b + (trials - y)) - betaln(a, b)
     if family == "gaussian":
         return stats.norm.logpdf(y, eta, dispersion)
     if family == "bernoulli":
@@ -37,14 +54,94 @@ def log_density(family, y, eta, dispersion=None, positive=False):
     return choices - size * np.log1p(mean / size) - y * np.log1p(size / mean)
 
 
-def _lognormal(y, eta, sd, positive):
+def _log_tail(family, limit, eta, dispersion):
+    if family == "gaussian":
+        return log_ndtr((eta - limit) / dispersion)
+    mean = np.exp(eta)
+    if family == "compois":
+        theta, log_z = _compois(eta, dispersion)
+
+        def total(counts):
+            return sum(np.exp(k * theta - dispersion * gammaln(k + 1) - log_z) for k in counts)
+
+        chance = np.where(mean < limit / 4, total(range(limit, limit + 30)), 1 - total(range(limit)))
+    elif family == "poisson":
+        chance = gammainc(limit, mean)
+    else:
+        size = dispersion if family == "nbinom2" else mean / dispersion
+        mean, size = np.broadcast_arrays(mean, size)
+        chance, far = betainc(limit, size, mean / (mean + size)), mean > 1e3 * size
+        chance[far] = betaincc(size[far], limit, (size / (mean + size))[far])
+    return np.log(np.maximum(chance, 1e-300))
+
+
+@cache
+def compois_series(eta, nu):
+    """Theta, log Z, and every count that matters with its chance. Theta is bracketed, and gives the mean."""
+    mean = np.exp(eta)
+    reach = 14 * np.sqrt(mean / nu) + 20
+    counts = np.arange(max(int(mean - reach), 0), mean + min(reach + 60 / nu, 80 * mean + 40))
+    centre = max(np.round(mean), counts[0])
+    # From the centre, so that large counts keep their digits.
+    steps = np.append(0, np.log(counts[1:]).cumsum() - np.log(centre + 1) * (counts[1:] - counts[0]))
+    fixed = -nu * (steps - steps[counts == centre])
+    low, high, tilt = -np.inf, np.inf, eta - np.log(centre + 1)
+    for _ in range(200):
+        logs = tilt * (counts - centre) + fixed
+        masses = np.exp(logs - logs.max())
+        chances = masses / masses.sum()
+        excess = chances @ (counts - mean)
+        step = np.clip(-excess / (chances @ (counts - mean - excess) ** 2 + 1e-300), -5, 5)
+        if abs(step) < 1e-13:
+            break
+        low, high = (tilt, high) if step > 0 else (low, tilt)
+        tilt = tilt + step if low < tilt + step < high else (low + high) / 2
+    theta = tilt + nu * np.log(centre + 1)
+    others = np.delete(masses, logs.argmax()).sum()
+    return theta, theta * centre - nu * gammaln(centre + 1) + logs.max() + np.log1p(others), counts, chances
+
+
+def _compois(eta, nu):
+    """Theta and log Z; where there are many predictors, from a mesh of them."""
+    eta, nu = np.broadcast_arrays(eta, nu)
+
+    def exact(etas, nus):
+        theta, log_z = np.transpose([compois_series(*pair)[:2] for pair in np.broadcast(etas, nus)])
+        return np.reshape([theta, np.log(log_z)], (2, *np.broadcast(etas, nus).shape))
+
+    def mesh(values, step):
+        return step * np.arange(np.floor(values.min() / step) - 3, values.max() / step + 4)
+
+    if eta.size < 200:
+        found = exact(eta, nu)
+    elif len(distinct := np.unique(nu)) < 20:
+        found = np.empty((2, *eta.shape))
+        for one in distinct:
+            etas = mesh(eta[nu == one], 0.05)
+            found[:, nu == one] = make_interp_spline(etas, exact(etas, one), k=5, axis=1)(eta[nu == one])
+    else:
+        etas, logs = mesh(eta, 0.1), mesh(np.log(nu), 0.2)
+        tables = exact(etas[:, None], np.exp(logs))
+        found = [RectBivariateSpline(etas, logs, own, kx=5, ky=5).ev(eta, np.log(nu)) for own in tables]
+    return found[0], np.exp(found[1])
+
+
+def _lognormal(y, eta, sd, positive, ceiling):
     """The row's integral for each distinct count; where there are many predictors, on a mesh of them."""
+    if np.ndim(sd):
+        y, eta, sd = np.broadcast_arrays(y, eta, sd)
+        result = np.empty(eta.shape)
+        for one in np.unique(sd):
+            result[sd == one] = _lognormal(y[sd == one], eta[sd == one], one, positive, ceiling)
+        return result
     y, eta = np.broadcast_arrays(y, eta)
     u = np.linspace(-10, 10, 20 * int(np.ceil(2 + 2 * sd * np.sqrt(y.max() + 4))) + 1)
     log_weights = log_softmax(-u * u / 2)
 
     def integral(count, at):
-        return logsumexp(log_density("poisson", count, at[:, None] + sd * u, None, positive) + log_weights, 1)
+        top = ceiling if ceiling and count >= ceiling else None
+        logs = log_density("poisson", count, at[:, None] + sd * u, None, positive, ceiling=top)
+        return logsumexp(logs + log_weights, 1)
 
     result = np.empty(eta.shape)
     for count in np.unique(y):
@@ -57,12 +154,12 @@ def _lognormal(y, eta, sd, positive):
     return result
 
 
-def log_row(family, y, eta, dispersion=None, nonzero=None, inflation=None):
-    """`nonzero` and `inflation` are logits."""
+def log_row(family, y, eta, dispersion=None, nonzero=None, inflation=None, **bounds):
+    """`nonzero` and `inflation` are logits. `bounds` are any trials, floor and ceiling."""
     if nonzero is not None:
-        above = log_expit(nonzero) + log_density(family, np.maximum(y, 1), eta, dispersion, positive=True)
+        above = log_expit(nonzero) + log_density(family, np.maximum(y, 1), eta, dispersion, True, **bounds)
         return np.where(y == 0, log_expit(-nonzero), above)
-    plain = log_density(family, y, eta, dispersion)
+    plain = log_density(family, y, eta, dispersion, **bounds)
     if inflation is None:
         return plain
     counted = log_expit(-inflation) + plain
@@ -124,6 +221,10 @@ class BruteForce:
     # For each person.
     weights: np.ndarray | float = 1.0
     grid: tuple[int, float] | None = None
+    # A column.
+    trials: str | None = None
+    floor: float | None = None
+    ceiling: float | None = None
 
     def __post_init__(self):
         self.person, self.subjects = pd.factorize(self.data[self.subject])
@@ -194,16 +295,21 @@ class BruteForce:
         """[person, point], for effects that are each [person, point]."""
         etas = {
             part: (_linear(self.data, parts[part]) + np.asarray(self.offsets.get(part, 0)))[:, None]
-            for part in ("count", "nonzero", "inflation")
-            if part in parts
+            for part in ("count", "nonzero", "inflation", "dispersion")
+            if set(parts.get(part, ())) - set(_DISPERSIONS) or (part in parts and part != "dispersion")
         }
         for (part, term), values in effects.items():
             etas[part] = etas[part] + _column(self.data, term)[:, None] * values[self.person]
         family, eta = self.family, etas.pop("count")
         dispersion = next(iter(parts.get("dispersion", {}).values()), None)
+        if "dispersion" in etas:
+            dispersion = np.exp(etas.pop("dispersion"))
+        trials = self.data[[self.trials]].to_numpy(float) if self.trials else None
+        bounds = {"trials": trials, "floor": self.floor, "ceiling": self.ceiling}
         if row_effects is not None:
             family, eta = "poisson", eta + dispersion * row_effects
-        return self._owns @ log_row(family, self.y, eta, dispersion, **etas) + self._of_distal(parts, effects)
+        rows = log_row(family, self.y, eta, dispersion, **etas, **bounds)
+        return self._owns @ rows + self._of_distal(parts, effects)
 
     def _of_distal(self, parts, effects):
         if "distal" not in parts:
