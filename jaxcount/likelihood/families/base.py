@@ -131,9 +131,6 @@ class UnboundedFamily(CountFamily):
 
         return Factor(mean, lambda _: max(2, math.sqrt(limits.ceiling)))
 
-    def chance_of_zero(self, given: Given) -> np.ndarray:
-        return np.exp(-self.minus_log_zero(given))
-
     def chance_of_nonzero(self, given: Given) -> np.ndarray:
         return -np.expm1(-self.minus_log_zero(given))
 
