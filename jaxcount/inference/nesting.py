@@ -60,6 +60,11 @@ def boundary_count(smaller: Objective, larger: Objective) -> int:
             # The smaller model's one dispersion, or its plain family, is then a value of the formula.
             parts, new_parts = [*parts, "dispersion"], new_parts - {"dispersion"}
             keys.pop(("dispersion", f"dispersion:{dispersion.name}"), None)
+        else:
+            # The plain family is the limit as the log dispersion of every row moves off together.
+            slopes = _predictors(larger, larger, "dispersion")[0][:, 1:]
+            nearest = slopes @ np.linalg.lstsq(slopes, np.ones(len(slopes)), rcond=1e-9)[0]
+            _require(np.allclose(nearest, 1), "the dispersion formula has no free intercept")
     for part in parts:
         _require(_spans(smaller, larger, [part]), f"the {part} part's fixed terms or offsets are not nested")
     _require(
@@ -77,6 +82,10 @@ def boundary_count(smaller: Objective, larger: Objective) -> int:
         if slot.kind == "coefficient" or slot.is_sd or larger.layout.slots.has_boundary(slot):
             at_zero = (own[0] < 0) & (own[1] == 0) & (sources[:, position] >= 0)
             at_edge |= set(sources[at_zero, position])
+        elif slot.kind == "loading":
+            # A held correlation's coordinate is its angle.
+            is_perfect = (own[0] < 0) & (np.abs(own[1]) == np.pi / 2) & (sources[:, position] >= 0)
+            at_edge |= set(sources[is_perfect, position])
     for key, (source, constants) in keys.items():
         _require(
             key[0] == "coefficient" or not ((source >= 0) | (constants != 0)).any(),
