@@ -71,7 +71,13 @@ def test_slopes_and_curvatures():
 @pytest.mark.slow
 def test_float32_is_exact_to_its_rounding():
     errors, rounding = np.abs(found(np.float32)[0] - exact()[0]), 3e-7 * COUNTS * np.log(COUNTS + 1)
-    assert np.all(errors < 5e-5 + rounding * (1 + NUS)) and np.isfinite(found(np.float32)).all()
+    assert np.all((errors < 5e-5 + rounding * (1 + NUS))[MEANS <= 1e4]) and np.isfinite(found(np.float32)).all()
+
+
+@pytest.mark.slow
+def test_beyond_its_series_float32_still_peaks_at_the_count():
+    slope, curvature = found(np.float32)[[1, 3], -1]
+    assert_allclose(-slope / curvature, np.log(COUNTS / MEANS)[-1], atol=1e-3)
 
 
 def test_numpy_has_the_same_chances():

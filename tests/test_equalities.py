@@ -9,12 +9,13 @@ from test_likelihood import Engine
 import jaxcount as jc
 
 DATA = design(40).eval("y = id % 4").assign(site=lambda frame: np.array(["a", "b - c", "d=1"])[frame["id"] % 3])
-DATA = DATA.assign(**{"time2": DATA["n"] % 3, "a+b": DATA["n"] % 5})
+DATA = DATA.assign(**{"time2": DATA["n"] % 2, "a+b": DATA["n"] % 5})
 MODEL = {
     "formula": "y ~ time * male + time2 + I(time**2) + site + `a+b` + (1 | id)",
     "family": "nbinom2",
     "hurdle": "~ time",
     "classes": 3,
+    "subject": "id",
 }
 
 

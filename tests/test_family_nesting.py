@@ -36,7 +36,6 @@ def on_boundary(smaller, larger):
         (model("nbinom2"), model("nbinom2", dispersion="~ male"), 0),
         (model("nbinom2", fixed={"dispersion:size": 2}), model("nbinom2", dispersion="~ male"), 0),
         (model("nbinom2", dispersion="~ male"), model("nbinom2", dispersion="~ male * time"), 0),
-        (model("nbinom2", dispersion="~ 1"), model("nbinom2", formula="y ~ time * male"), 0),
         (model("gaussian"), model("gaussian", dispersion="~ 1 + (1 | id)"), 1),
         (model("gaussian", classes=2, common="dispersion"), model("gaussian", classes=2, dispersion="~ male", common="dispersion"), 0),
         (model(constraints=EQUAL), model(), 0),

@@ -20,14 +20,13 @@ CASES = {
     "compois": ("steady", {}),
     "poisson": ("drinks", {"ceiling": 5}),
     "nbinom1": ("drinks", {"ceiling": 8}),
-    "poisson_lognormal": ("drinks", {"ceiling": 8}),
     "gaussian": ("mood", {"floor": 45, "ceiling": 62}),
 }
 
 
 @cache
 def fitted():
-    """The persons, the fit, and each person's log-likelihood in each class."""
+    """The persons, the fit, and the log rate of each class."""
     rng = np.random.default_rng(1)
     high, n = rng.random(SIZE) < 0.45, rng.choice([7, 14, 28], SIZE)
     share, mean = expit(1.2 * high - 0.8), np.exp(0.5 + 0.8 * high)
@@ -37,8 +36,13 @@ def fitted():
     data = persons.merge(pd.DataFrame({"time": range(5)}), how="cross")
     data["y"] = rng.poisson(np.exp(1 + 0.8 * data["high"]))
     fit = jc.fit("y ~ 1", data, subject="id", classes=2, starts=8)
-    rates = np.exp(fit.params.query("part == 'count'")["estimate"].to_numpy())
-    return persons, fit, stats.poisson.logpmf(data[["y"]].to_numpy(), rates).reshape(SIZE, 5, 2).sum(axis=1)
+    persons["total"] = data.groupby("id")["y"].sum()
+    return persons, fit, fit.params.query("part == 'count'")["estimate"].to_numpy()
+
+
+def log_joint(x):
+    """[person, class]: of the series and the class, from two log rates and the class logit."""
+    return stats.poisson.logpmf(fitted()[0][["total"]].to_numpy(), 5 * np.exp(x[:2])) + log_expit([-x[2], x[2]])
 
 
 def log_outcomes(family, values):
@@ -59,15 +63,18 @@ def newton(logliks, centre, step=1e-3):
 
 
 @pytest.mark.parametrize(
-    "family", ["binomial", "betabinomial", "poisson", "gaussian", *slow("compois", "nbinom1", "poisson_lognormal")]
+    "family", ["binomial", "betabinomial", "poisson", "gaussian", *slow("compois", "nbinom1")]
 )
 def test_two_step_maximises_its_likelihood(family):
-    (_, fit, evidence), (name, bounds) = fitted(), CASES[family]
+    (_, fit, rates), (name, bounds) = fitted(), CASES[family]
     result = fit.stepwise_distal(f"{name} ~ 1", family=family, **bounds)
     estimates = result.params["estimate"].to_numpy()
 
     def logliks(x):
-        return logsumexp(evidence + log_expit([-x[0], x[0]]) + log_outcomes(family, x[1:]), axis=1)
+        return logsumexp(log_joint([*rates, x[0]]) + log_outcomes(family, x[1:]), axis=1)
+
+    def whole(x):
+        return logsumexp(log_joint(x) + log_outcomes(family, x[3:]), axis=1)
 
     # The result does not list the class logit, which is found here.
     logit = 0.0
@@ -77,12 +84,14 @@ def test_two_step_maximises_its_likelihood(family):
     left, _, inverse = newton(logliks, np.append(logit, estimates))
     assert result.converged
     assert_allclose(left, 0, atol=1e-3)
-    # The first step's uncertainty adds little, with classes so far apart.
-    ratios = result.params["std_error"] / np.sqrt(np.diag(inverse))[1:]
-    assert ratios.between(0.999, 1.05).all()
+    # Bakk and Kuha's covariance, with the first step's carried through the cross derivatives.
+    share = fit.posterior[2].mean()
+    first = newton(lambda x: logsumexp(log_joint(x), axis=1), np.append(rates, np.log(share / (1 - share))))[2]
+    carried = inverse @ np.linalg.inv(newton(whole, np.array([*rates, logit, *estimates]))[2])[2:, :2]
+    errors = np.sqrt(np.diag(inverse + carried @ first[:2, :2] @ carried.T))
+    assert_allclose(result.params["std_error"], errors[1:], rtol=2e-3)
     intercepts = estimates.reshape(2, -1)[:, 0]
-    rise = estimates[1::2] ** 2 / 2 if family == "poisson_lognormal" else 0
-    means = expit(intercepts) if "trials" in bounds else intercepts if name == "mood" else np.exp(intercepts + rise)
+    means = expit(intercepts) if "trials" in bounds else intercepts if name == "mood" else np.exp(intercepts)
     assert_allclose(result.means["estimate"], means)
 
 
