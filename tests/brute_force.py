@@ -12,7 +12,19 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 from scipy.interpolate import RectBivariateSpline, make_interp_spline
-from scipy.special import betainc, betaincc, betaln, expit, gammainc, gammaln, log_expit, log_ndtr, log_softmax, logsumexp, softmax
+from scipy.special import (
+    betainc,
+    betaincc,
+    betaln,
+    expit,
+    gammainc,
+    gammaln,
+    log_expit,
+    log_ndtr,
+    log_softmax,
+    logsumexp,
+    softmax,
+)
 
 # Points in each dimension of the standard normal effects, and how far they reach.
 _GRIDS = {0: (1, 0), 1: (241, 9), 2: (71, 7.5), 3: (37, 6.5), 4: (25, 6)}

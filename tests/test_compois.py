@@ -71,7 +71,9 @@ def test_slopes_and_curvatures():
 @pytest.mark.slow
 def test_float32_is_exact_to_its_rounding():
     errors, rounding = np.abs(found(np.float32)[0] - exact()[0]), 3e-7 * COUNTS * np.log(COUNTS + 1)
-    assert np.all((errors < 5e-5 + rounding * (1 + NUS))[MEANS <= 1e4]) and np.isfinite(found(np.float32)).all()
+    assert (
+        np.all((errors < 5e-5 + rounding * (1 + NUS))[MEANS <= 1e4]) and np.isfinite(found(np.float32)).all()
+    )
 
 
 @pytest.mark.slow
@@ -84,4 +86,8 @@ def test_numpy_has_the_same_chances():
     family, given = FAMILIES["compois"], Given(np.log(MEANS), NUS, np.ones(()))
     theta, log_z = np.vectorize(lambda eta, nu: compois_series(eta, nu)[:2])(given.eta, NUS)
     assert_allclose(family.chance_of_nonzero(given), -np.expm1(-log_z), rtol=1e-6)
-    assert_allclose(np.log(family.successive_ratio(given)(3))[MEANS < 60], (theta - NUS * np.log(4))[MEANS < 60], atol=1e-7)
+    assert_allclose(
+        np.log(family.successive_ratio(given)(3))[MEANS < 60],
+        (theta - NUS * np.log(4))[MEANS < 60],
+        atol=1e-7,
+    )

@@ -24,7 +24,11 @@ def test_an_equality_is_a_shorter_formula(case, tmp_path):
     short = jc.fit(data=data, **model | {"formula": "y ~ I(time - 2 * male) + offset(0.1 * male)"})
     assert held.loglik == pytest.approx(short.loglik, abs=1e-7) and held.n_params == short.n_params
     assert_allclose(held.params.drop(index=2)[COLUMNS], short.params[COLUMNS], rtol=1e-4)
-    assert_allclose(held.params.loc[2, COLUMNS].astype(float), [0.1, 0] + [-2, 2] * short.params.loc[1, COLUMNS].to_numpy(float), rtol=1e-4)
+    assert_allclose(
+        held.params.loc[2, COLUMNS].astype(float),
+        [0.1, 0] + [-2, 2] * short.params.loc[1, COLUMNS].to_numpy(float),
+        rtol=1e-4,
+    )
     held.save(tmp_path / "fit.json")
     loaded = jc.load(tmp_path / "fit.json", data)
     assert_allclose(loaded.params[COLUMNS], held.params[COLUMNS])
@@ -32,7 +36,13 @@ def test_an_equality_is_a_shorter_formula(case, tmp_path):
 
 
 def test_equalities_across_classes_are_common_and_fixed():
-    model = {"formula": "y ~ time + male", "data": mixture_data(), "subject": "id", "classes": 2, "starts": 16}
+    model = {
+        "formula": "y ~ time + male",
+        "data": mixture_data(),
+        "subject": "id",
+        "classes": 2,
+        "starts": 16,
+    }
     held = jc.fit(constraints=["count:male@1 = count:male@2", "count:time@2 = -0.25"], **model)
     named = jc.fit(common="count:male", fixed={"count:time": {2: -0.25}}, **model)
     assert held.loglik == pytest.approx(named.loglik, abs=1e-6) and held.n_params == named.n_params

@@ -8,7 +8,9 @@ from test_likelihood import Engine
 
 import jaxcount as jc
 
-DATA = design(40).eval("y = id % 4").assign(site=lambda frame: np.array(["a", "b - c", "d=1"])[frame["id"] % 3])
+DATA = (
+    design(40).eval("y = id % 4").assign(site=lambda frame: np.array(["a", "b - c", "d=1"])[frame["id"] % 3])
+)
 DATA = DATA.assign(**{"time2": DATA["n"] % 2, "a+b": DATA["n"] % 5})
 MODEL = {
     "formula": "y ~ time * male + time2 + I(time**2) + site + `a+b` + (1 | id)",
@@ -24,7 +26,9 @@ def allowed(constraints, **changes):
     free, layout = (Engine(MODEL | changes | own, DATA).layout for own in ({}, {"constraints": constraints}))
     raw = layout.raw(np.random.default_rng(0).normal(size=layout.n_free))
     assert_allclose(raw @ layout.from_raw.T, layout.params(layout.free(raw @ layout.from_raw.T)), atol=1e-10)
-    values = {slot.key.removeprefix("count:"): own for slot, own in zip(layout.slots.slots, raw.T, strict=True)}
+    values = {
+        slot.key.removeprefix("count:"): own for slot, own in zip(layout.slots.slots, raw.T, strict=True)
+    }
     return values, free.n_free - layout.n_free
 
 
@@ -40,8 +44,16 @@ def allowed(constraints, **changes):
         ("0 = count:I(time**2)@3 - count:I(time ** 2)@1", 1, lambda b: np.diff(b["I(time ** 2)"][::2])),
         ("count:site[T.b - c]-count:site[T.d=1]=1", 3, lambda b: b["site[T.b - c]"] - b["site[T.d=1]"] - 1),
         ("count:a+b+count:male = 0", 3, lambda b: b["a+b"] + b["male"]),
-        (["count:time = 0.1 * count:male", "3 * count:time = 0.3 * count:male"], 3, lambda b: b["male"] - 10 * b["time"]),
-        (["count:time + count:male = 3", "count:time - count:male = 1"], 6, lambda b: [b["time"] - 2, b["male"] - 1]),
+        (
+            ["count:time = 0.1 * count:male", "3 * count:time = 0.3 * count:male"],
+            3,
+            lambda b: b["male"] - 10 * b["time"],
+        ),
+        (
+            ["count:time + count:male = 3", "count:time - count:male = 1"],
+            6,
+            lambda b: [b["time"] - 2, b["male"] - 1],
+        ),
     ],
 )
 def test_equalities_hold_and_take_no_more(text, lost, zeros):
@@ -77,9 +89,21 @@ def test_one_without_a_class_skips_classes_that_lack_its_terms():
         *(
             (text, "not a linear equality")
             for text in (
-                *("count:time", "count:time =", "= count:time", "1 = 1", "count:time > 0", "count:time@0 = 1"),
+                *(
+                    "count:time",
+                    "count:time =",
+                    "= count:time",
+                    "1 = 1",
+                    "count:time > 0",
+                    "count:time@0 = 1",
+                ),
                 *("count:time * count:male = 0", "count:time / 0 = 1", "count:time count:male = 0"),
-                *("count:time = 1e999", "count:time = 1 +", "count:time = 2 count:male", "count:time = 12 * 3"),
+                *(
+                    "count:time = 1e999",
+                    "count:time = 1 +",
+                    "count:time = 2 count:male",
+                    "count:time = 12 * 3",
+                ),
             )
         ),
     ],

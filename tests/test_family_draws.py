@@ -61,7 +61,9 @@ def test_counts_have_their_chances(family, eta, dispersion, bounds, zero):
 def test_each_row_has_its_own_trials_and_dispersion():
     model, truth = specify("betabinomial hurdle formula")
     frame = jc.make_design(DRAWS // 2, 2).eval("male = id % 2").eval("n = 3 + 9 * (id % 3)")
-    for (time, male, n), rows in jc.simulate(data=frame, params=truth, **model).groupby(["time", "male", "n"]):
+    for (time, male, n), rows in jc.simulate(data=frame, params=truth, **model).groupby(
+        ["time", "male", "n"]
+    ):
         eta, phi, logit = -0.7 - 0.3 * time + 0.4 * male, 3 * np.exp(-0.4 * male), 0.8 - 0.2 * time
         chances = np.exp(log_row("betabinomial", np.arange(n + 1), eta, phi, nonzero=logit, trials=n))
         assert fit_of(rows["y"].to_numpy(int), chances) > 1e-4

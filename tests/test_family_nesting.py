@@ -37,11 +37,19 @@ def on_boundary(smaller, larger):
         (model("nbinom2", fixed={"dispersion:size": 2}), model("nbinom2", dispersion="~ male"), 0),
         (model("nbinom2", dispersion="~ male"), model("nbinom2", dispersion="~ male * time"), 0),
         (model("gaussian"), model("gaussian", dispersion="~ 1 + (1 | id)"), 1),
-        (model("gaussian", classes=2, common="dispersion"), model("gaussian", classes=2, dispersion="~ male", common="dispersion"), 0),
+        (
+            model("gaussian", classes=2, common="dispersion"),
+            model("gaussian", classes=2, dispersion="~ male", common="dispersion"),
+            0,
+        ),
         (model(constraints=EQUAL), model(), 0),
         (model(constraints=[EQUAL, "count:time = 1"]), model(constraints=EQUAL), 0),
         (model(formula="y ~ 1"), model(constraints=EQUAL), 0),
-        (model(classes=2, common="count:time"), model(classes=2, constraints="count:time@1 = count:time@2", formula="y ~ time * male"), 0),
+        (
+            model(classes=2, common="count:time"),
+            model(classes=2, constraints="count:time@1 = count:time@2", formula="y ~ time * male"),
+            0,
+        ),
         (model(**SLOPE, fixed={SD: 0.3}), model(**SLOPE), 0),
         (model(**SLOPE, fixed={COR: 0}), model(**SLOPE), 0),
         (model(**SLOPE, fixed={COR: 1}), model(**SLOPE), 1),
@@ -68,7 +76,10 @@ def test_nested_models(smaller, larger, expected):
         (model("nbinom2"), model("nbinom2", dispersion="~ 0 + time + male")),
         (model("nbinom2", dispersion="~ time"), model("nbinom2", dispersion="~ male + n")),
         (model("nbinom2", dispersion="~ time"), model("nbinom2", formula="y ~ time * male + n")),
-        (model("gaussian", classes=2), model("gaussian", classes=2, dispersion="~ male + time", common="dispersion")),
+        (
+            model("gaussian", classes=2),
+            model("gaussian", classes=2, dispersion="~ male + time", common="dispersion"),
+        ),
         (model(formula="y ~ time"), model(formula="y ~ time * male", constraints=EQUAL)),
         (model(constraints=EQUAL), model(formula="y ~ time * male", constraints=f"{EQUAL} + 1")),
         (model(hurdle="~ time"), model(hurdle="~ time + male + n", constraints="count:time = nonzero:time")),
@@ -81,7 +92,9 @@ def test_models_that_are_not_nested(smaller, larger):
         on_boundary(smaller, larger)
 
 
-@pytest.mark.parametrize("plain, family, share", [("binomial", "betabinomial", 0.5), ("poisson", "compois", 1)])
+@pytest.mark.parametrize(
+    "plain, family, share", [("binomial", "betabinomial", 0.5), ("poisson", "compois", 1)]
+)
 def test_p_values(plain, family, share):
     data = simulated(*specify(family), design(30, trials=(2, 3)))
     smaller, larger = (jc.fit(data=data, **model(name)) for name in (plain, family))

@@ -84,7 +84,9 @@ def test_population_predictions_are_the_sums(case):
     for setting, given in (("average", (effects, chances)), ("zero", ({}, np.ones(1)))):
         exact = pd.DataFrame([expectations(model, truth, row, *given) for _, row in ROWS.iterrows()])
         for kind in kinds_of(model):
-            assert_allclose(fit.predict(ROWS, kind, setting)["estimate"], exact[kind], rtol=2e-6, err_msg=kind)
+            assert_allclose(
+                fit.predict(ROWS, kind, setting)["estimate"], exact[kind], rtol=2e-6, err_msg=kind
+            )
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -105,7 +107,12 @@ def test_errors_are_those_of_differences(case):
 @pytest.mark.parametrize("intercept", [-30, -4, 4, 30])
 @pytest.mark.parametrize(
     "case",
-    ["betabinomial count hurdle", "compois ceiling hurdle", "nbinom2 count ceiling", "gaussian floor ceiling"],
+    [
+        "betabinomial count hurdle",
+        "compois ceiling hurdle",
+        "nbinom2 count ceiling",
+        "gaussian floor ceiling",
+    ],
 )
 def test_intervals_stay_within_the_outcome_s_range(case, intercept):
     model, truth = specify(case)
@@ -140,7 +147,10 @@ def test_a_fit_s_persons_and_margins(case):
     effects, rows = {part: own for (part, _), own in zip(names, draws.T, strict=True)}, data.iloc[:8]
     posteriors = softmax(log_joint, axis=1)[brute.person]
     exact = pd.DataFrame(
-        [expectations(model, truth, row, effects, own) for (_, row), own in zip(rows.iterrows(), posteriors, strict=False)]
+        [
+            expectations(model, truth, row, effects, own)
+            for (_, row), own in zip(rows.iterrows(), posteriors, strict=False)
+        ]
     )
     prior = softmax(-(np.linalg.solve(_effects(truth)[1], draws.T) ** 2).sum(axis=0) / 2)
     cells = data.assign(time=1.0).value_counts(["time", "male", "n"], normalize=True).reset_index()

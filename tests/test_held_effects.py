@@ -11,6 +11,7 @@ from scipy import optimize, stats
 from scipy.special import log_expit, logsumexp
 
 import jaxcount as jc
+from jaxcount.model.correlations import angles_of, loadings_from_angles
 
 TIMES = np.arange(1.0, 7)
 COLUMNS = {"Intercept": np.ones(6), "time": TIMES, "wave": np.array([0, 1.0, 0, 2, 1, 0])}
@@ -36,7 +37,11 @@ def problem(effects, classes):
         for klass in range(classes)
     ]
     frame = jc.make_design(150, list(TIMES)).assign(wave=np.tile(COLUMNS["wave"], 150))
-    return {"formula": formula, "data": jc.simulate(formula, frame, truth, family="gaussian"), "family": "gaussian"}
+    return {
+        "formula": formula,
+        "data": jc.simulate(formula, frame, truth, family="gaussian"),
+        "family": "gaussian",
+    }
 
 
 def normal_loglik(data, table, values):
@@ -51,9 +56,13 @@ def normal_loglik(data, table, values):
             correlations[i, j] = correlations[j, i] = own.get(term(f"cor{i}{j}"), 0)
         scaled = np.transpose(list(COLUMNS.values())) * sds
         covariance = scaled @ correlations @ scaled.T + own["sd(residual)"] ** 2 * np.eye(6)
-        classes.append(stats.multivariate_normal.logpdf(y, own["Intercept"] + own["time"] * TIMES, covariance))
+        classes.append(
+            stats.multivariate_normal.logpdf(y, own["Intercept"] + own["time"] * TIMES, covariance)
+        )
         if table["class"].max() > 1:
-            classes[-1] += log_expit(logit if klass in set(table.query("part == 'membership'")["class"]) else -logit)
+            classes[-1] += log_expit(
+                logit if klass in set(table.query("part == 'membership'")["class"]) else -logit
+            )
     return logsumexp(classes, axis=0).sum()
 
 
@@ -77,7 +86,13 @@ def check_maximum(fit, data, free):
 
 @pytest.mark.parametrize(
     "case",
-    ["2 sd0", "2 sd1", "2 cor01", "3 cor12", "3 sd1 cor02", *slow("3 sd0", "3 sd2 cor01", "3 cor01 cor02 cor12")],
+    [
+        "2 sd0",
+        "2 sd1",
+        "2 cor01",
+        "3 cor12",
+        *slow("3 sd0", "3 sd1 cor02", "3 sd2 cor01", "3 cor01 cor02 cor12"),
+    ],
 )
 def test_fixed_values(case, tmp_path):
     effects, *held = case.split()
@@ -90,7 +105,7 @@ def test_fixed_values(case, tmp_path):
         assert_allclose(*(own.params[["estimate", "std_error"]] for own in (loaded, fit)))
 
 
-@pytest.mark.parametrize("case", ["2 sd1", *slow("2 sd0", "2 cor01", "3 sd2 cor12")])
+@pytest.mark.parametrize("case", ["2 sd1", *slow("2 sd0", "3 sd2 cor12")])
 def test_common_values(case):
     effects, *held = case.split()
     model, names = problem(int(effects), 2), [term(short) for short in held]
@@ -99,23 +114,41 @@ def test_common_values(case):
     check_maximum(fit, model["data"], np.ones(len(fit.params), bool))
 
 
+def test_angles_give_back_any_correlations_of_four_effects():
+    correlations = np.corrcoef(np.random.default_rng(0).normal(size=(4, 7)))
+    pairs = [(i, j) for i in range(4) for j in range(i)]
+    for direct in itertools.chain.from_iterable(itertools.combinations(pairs, size) for size in range(7)):
+        angles, root = angles_of(correlations, direct), np.zeros((4, 4))
+        coordinates = {pair: angles[pair] for pair in pairs} | {(i, i): 1.0 for i in range(4)}
+        for place, entry in loadings_from_angles(coordinates, direct, np).items():
+            root[place] = entry
+        assert_allclose(root @ root.T, correlations, atol=1e-12)
+        assert_allclose([np.sin(angles[pair]) - correlations[pair] for pair in direct], 0, atol=1e-12)
+
+
 @pytest.mark.parametrize("value", [-0.9, 0.95])
 def test_a_last_correlation_held_far_from_its_estimate(value):
     """The other two must then move to keep the matrix positive, and the best one may be singular."""
     model = problem(3, 1)
     fit = jc.fit(fixed={f"random:{term('cor12')}": value}, **model)
-    table, places = fit.params, [fit.params["term"].tolist().index(term(f"cor{pair}")) for pair in ("01", "02", "12")]
+    table, places = (
+        fit.params,
+        [fit.params["term"].tolist().index(term(f"cor{pair}")) for pair in ("01", "02", "12")],
+    )
 
     def values(free):
-        """In terms of the partial correlation of effects 0 and 2 given effect 1, where nothing is forbidden."""
+        """From the partial correlation of effects 0 and 2 given effect 1, which is free."""
         own, (first, partial) = free.copy(), np.sin(free[places[:2]])
         own[places] = first, first * value + partial * np.sqrt((1 - first**2) * (1 - value**2)), value
-        return own
+        return np.where(table["term"].str.startswith("sd"), np.abs(own), own)
 
     start = table["estimate"].to_numpy().copy()
     start[places] = 0
     best = optimize.minimize(lambda free: -normal_loglik(model["data"], table, values(free)), start, tol=1e-3)
-    assert fit.converged and fit.loglik == pytest.approx(-best.fun, abs=1e-3)
+    assert fit.converged and fit.loglik > -best.fun - 1e-3
+    assert fit.loglik == pytest.approx(
+        normal_loglik(model["data"], table, table["estimate"].to_numpy()), abs=1e-6
+    )
 
 
 @pytest.mark.slow

@@ -42,7 +42,9 @@ def fitted():
 
 def log_joint(x):
     """[person, class]: of the series and the class, from two log rates and the class logit."""
-    return stats.poisson.logpmf(fitted()[0][["total"]].to_numpy(), 5 * np.exp(x[:2])) + log_expit([-x[2], x[2]])
+    return stats.poisson.logpmf(fitted()[0][["total"]].to_numpy(), 5 * np.exp(x[:2])) + log_expit(
+        [-x[2], x[2]]
+    )
 
 
 def log_outcomes(family, values):
@@ -86,7 +88,9 @@ def test_two_step_maximises_its_likelihood(family):
     assert_allclose(left, 0, atol=1e-3)
     # Bakk and Kuha's covariance, with the first step's carried through the cross derivatives.
     share = fit.posterior[2].mean()
-    first = newton(lambda x: logsumexp(log_joint(x), axis=1), np.append(rates, np.log(share / (1 - share))))[2]
+    first = newton(lambda x: logsumexp(log_joint(x), axis=1), np.append(rates, np.log(share / (1 - share))))[
+        2
+    ]
     carried = inverse @ np.linalg.inv(newton(whole, np.array([*rates, logit, *estimates]))[2])[2:, :2]
     errors = np.sqrt(np.diag(inverse + carried @ first[:2, :2] @ carried.T))
     assert_allclose(result.params["std_error"], errors[1:], rtol=2e-3)
@@ -104,7 +108,9 @@ def test_bch_maximises_its_weighted_likelihood(family):
     result = fit.stepwise_distal(f"{name} ~ 1", method="bch", family=family, **bounds)
     if "ceiling" in bounds:
         estimates = result.params["estimate"].to_numpy()
-        assert_allclose(newton(lambda x: (weights * log_outcomes(family, x)).sum(axis=1), estimates)[0], 0, atol=1e-3)
+        assert_allclose(
+            newton(lambda x: (weights * log_outcomes(family, x)).sum(axis=1), estimates)[0], 0, atol=1e-3
+        )
     else:
         totals = persons["n"] if bounds else np.ones(SIZE)
         assert_allclose(result.means["estimate"], persons[name] @ weights / (totals @ weights), rtol=1e-6)
@@ -113,4 +119,6 @@ def test_bch_maximises_its_weighted_likelihood(family):
 def test_cbind_gives_the_trials():
     fit = fitted()[1]
     one = fit.stepwise_distal("cbind(days, n - days) ~ 1", family="binomial")
-    pd.testing.assert_frame_equal(one.params, fit.stepwise_distal("days ~ 1", family="binomial", trials="n").params)
+    pd.testing.assert_frame_equal(
+        one.params, fit.stepwise_distal("days ~ 1", family="binomial", trials="n").params
+    )

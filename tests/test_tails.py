@@ -17,7 +17,9 @@ def log_tail(family, ceiling, eta, dispersion, hurdle):
     """SciPy's incomplete gamma and beta functions; and the plain sum where those underflow."""
     near = log_density(family, ceiling, eta, dispersion, hurdle, ceiling=ceiling)
     counts = np.arange(ceiling, ceiling + 30.0)[:, None, None]
-    return np.where(near > -600, near, logsumexp(log_density(family, counts, eta, dispersion, hurdle), axis=0))
+    return np.where(
+        near > -600, near, logsumexp(log_density(family, counts, eta, dispersion, hurdle), axis=0)
+    )
 
 
 @pytest.mark.parametrize(
