@@ -20,8 +20,8 @@ MEANS, NUS = np.meshgrid(
 )
 # About one SD above the mean.
 COUNTS = np.ceil(MEANS + np.sqrt(np.minimum(MEANS / NUS, MEANS * (1 + MEANS))))
-# Here the series has its fewest points across the peak: just before it leaves zero behind.
-IS_COARSE = (MEANS >= 60) & (abs(np.log(MEANS * NUS / 30)) < 1.2)
+# Here the series has its fewest points across the peak: around where it leaves zero behind.
+IS_COARSE = (MEANS >= 20) & (abs(np.log(MEANS * NUS / 16)) < 0.7)
 
 
 def value_and_slopes(y, eta, nu):
@@ -56,7 +56,7 @@ def test_the_truth_is_the_poisson_and_the_geometric_at_their_nu():
 def test_values():
     errors = np.abs(found()[0] - exact()[0])
     # The second term is the rounding of y log y, in the truth too.
-    assert np.all(errors < np.where(IS_COARSE, 1e-5, 1e-9) + 1e-14 * MEANS * NUS)
+    assert np.all(errors < np.where(IS_COARSE, 1e-7, 1e-9) + 1e-14 * MEANS * NUS)
 
 
 def test_slopes_and_curvatures():

@@ -27,6 +27,7 @@ from jaxcount.model.distributions import Logarithm
 _TERMS, _STRETCH, _STEPS = 40, 6, 4
 # The series ends where the log chance has fallen by this much.
 _DEPTH = 30.0
+_FAR_FROM_ZERO = 16.0
 # At the first the family is all but geometric; at the second, a count takes one or two values.
 _LEAST_NU, _MOST_NU = 1e-3, 100.0
 
@@ -119,8 +120,10 @@ def _terms(mean: Any, nu: Any, use: _Arithmetic) -> tuple[Any, Any]:
     last = xp.minimum(mean + reach + 2 * _DEPTH / (3 * nu), _DEPTH * (mean + 0.5)) + 2
     extra = use.hold(xp.maximum(last - first - (_TERMS - 1), 0))
     places = np.linspace(0, 1, _TERMS).reshape(-1, *[1] * mean.ndim)
-    stretch = xp.where(first > 0, places, places**_STRETCH)
-    slope = xp.where(first > 0, 1, _STRETCH * places ** (_STRETCH - 1))
+    # A zero's chance is about exp(-nu mean) of the peak's.
+    is_even = nu * mean > _FAR_FROM_ZERO
+    stretch = xp.where(is_even, places, places**_STRETCH)
+    slope = xp.where(is_even, 1, _STRETCH * places ** (_STRETCH - 1))
     counts = use.hold(first + np.arange(_TERMS).reshape(places.shape) + extra * stretch)
     return counts, use.log(1 + extra * slope / (_TERMS - 1))
 
