@@ -27,6 +27,7 @@ from jaxcount.model.distributions import Logarithm
 _TERMS, _STRETCH, _STEPS = 40, 6, 4
 # The series ends where the log chance has fallen by this much.
 _DEPTH = 30.0
+_FAR_FROM_ZERO = 16.0
 # At the first the family is all but geometric; at the second, a count takes one or two values.
 _LEAST_NU, _MOST_NU = 1e-3, 100.0
 
@@ -66,6 +67,7 @@ def _solve(eta: Any, nu: Any, use: _Arithmetic) -> _Series:
     log_factorials = use.log_factorial(counts)
     # Exact for nu of 0 and 1 and for small means, and to first order for large ones.
     theta = eta + (nu - 1) * use.log(mean + 1 - nu * mean / (2 * nu * mean + 2))
+    theta = xp.where(nu > 4 * (mean + 1), _theta_of_three(mean, nu, use), theta)
     gaps, fixed = counts - mean[None], use.hold(log_widths - nu[None] * log_factorials)
 
     def masses_at(theta: Any) -> tuple[Any, Any]:
@@ -90,6 +92,21 @@ def _solve(eta: Any, nu: Any, use: _Arithmetic) -> _Series:
     return _Series(theta, peak + use.log(total), counts, log_factorials, use.hold(masses / total[None]))
 
 
+def _theta_of_three(mean: Any, nu: Any, use: _Arithmetic) -> Any:
+    """For a count that is all but always the whole number m nearest its mean, or one beside it.
+
+    With a = P(m + 1) / P(m) and q = (m / (m + 1))**nu, the mean is m + (a - q / a) / (1 + a + q / a).
+    """
+    xp = use.xp
+    nearest = xp.floor(mean + 0.5)
+    gap, log_next = mean - nearest, use.log(nearest + 1)
+    log_q = nu * (use.log(xp.maximum(nearest, 1e-30)) - log_next)
+    log_root = use.log(xp.abs(gap) + xp.sqrt(gap * gap + 4 * (1 - gap * gap) * xp.exp(log_q)))
+    # That quadratic's root, in whichever form does not cancel.
+    log_ratio = log_root - use.log(2 - 2 * xp.abs(gap))
+    return nu * log_next + xp.where(gap > 0, log_ratio, log_q - log_ratio)
+
+
 def _terms(mean: Any, nu: Any, use: _Arithmetic) -> tuple[Any, Any]:
     """The counts at which the series is taken, and the log of how many whole counts each stands for.
 
@@ -104,8 +121,10 @@ def _terms(mean: Any, nu: Any, use: _Arithmetic) -> tuple[Any, Any]:
     extra = use.hold(xp.maximum(last - first - (_TERMS - 1), 0))
     first, extra = first[None], extra[None]
     places = np.linspace(0, 1, _TERMS).reshape(-1, *[1] * mean.ndim)
-    stretch = xp.where(first > 0, places, places**_STRETCH)
-    slope = xp.where(first > 0, 1, _STRETCH * places ** (_STRETCH - 1))
+    # A zero's chance is about exp(-nu mean) of the peak's.
+    is_even = (nu * mean > _FAR_FROM_ZERO)[None]
+    stretch = xp.where(is_even, places, places**_STRETCH)
+    slope = xp.where(is_even, 1, _STRETCH * places ** (_STRETCH - 1))
     counts = use.hold(first + np.arange(_TERMS).reshape(places.shape) + extra * stretch)
     return counts, use.log(1 + extra * slope / (_TERMS - 1))
 
@@ -196,8 +215,11 @@ class ConwayMaxwellPoisson(UnboundedFamily, CountDensity):
         inside, nu = jnp.broadcast_arrays(jnp.clip(eta, -1.5 * most, most), nu)
         series = _solved(*lax.stop_gradient((inside, nu)))
         theta = _theta(inside, nu, series)
-        beyond = nu * jnp.maximum(special.exp(eta) - math.exp(most), 0)
-        return theta + jnp.minimum(eta - inside, 0), _cumulant((0, 0), theta, nu, series) + beyond
+        log_z = _cumulant((0, 0), theta, nu, series)
+        # For large means, theta = nu eta + (nu - 1) / (2 mean) and log Z = nu mean - (nu - 1) eta / 2 + c.
+        above, half = jnp.maximum(eta - inside, 0), (nu - 1) / 2
+        theta += jnp.minimum(eta - inside, 0) + nu * above + half * math.exp(-most) * jnp.expm1(-above)
+        return theta, log_z + nu * math.exp(most) * (special.exp(above) - 1) - half * above
 
     def _in_numpy(self, given: Given) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Theta, nu and log Z."""
