@@ -7,16 +7,17 @@ import pandas as pd
 
 from jaxcount.api.fitted import Fitted
 from jaxcount.data.rows import Rows
-from jaxcount.estimation.batch import subsample
 from jaxcount.estimation.objective import make_objectives
 from jaxcount.estimation.solution import Solution
 from jaxcount.inference.nesting import same_outcomes
+from jaxcount.model.samples import take_rows
+from jaxcount.model.spec import PER_PERSON
 
 
 def in_order_of(fitted: Fitted, other: Fitted) -> Solution:
     """The solution of `fitted`, for its estimates and its sample only. Rows that differ stay different."""
     solution, sample, target = fitted.solution, fitted.prepared.sample, other.prepared.sample
-    if len(sample.y) != len(target.y) or same_outcomes(sample, target):
+    if sample.others or len(sample.y) != len(target.y) or same_outcomes(sample, target):
         return solution
     own, theirs = _sorted_rows(fitted, other), _sorted_rows(other, fitted)
     rows = np.empty_like(own)
@@ -26,7 +27,11 @@ def in_order_of(fitted: Fitted, other: Fitted) -> Solution:
     if target.size == sample.size and np.array_equal(theirs_first[target.person], person):
         person, persons = target.person, theirs_first
     objective = solution.objective
-    reordered = subsample(sample, persons, rows, person)
+    reordered = take_rows(sample, {"count": rows} | dict.fromkeys(PER_PERSON, persons))
+    distal, latent = (None if own is None else own[persons] for own in (sample.distal, sample.latent))
+    reordered = replace(
+        reordered, person=person, weights=sample.weights[persons], distal=distal, latent=latent
+    )
     (objective,) = make_objectives(objective.layout, [reordered], objective.device, objective.room)
     return replace(solution, objective=objective)
 

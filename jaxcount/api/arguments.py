@@ -6,13 +6,15 @@ import numpy as np
 import pandas as pd
 
 from jaxcount.api.prepare import Prepared
-from jaxcount.api.request import Request
+from jaxcount.api.request import BY_CLASS, Request
 from jaxcount.data.cells import parse_number
 from jaxcount.data.declared import by_column, simplest
 from jaxcount.data.names import fold
 from jaxcount.estimation.maximise import Plan
 from jaxcount.inference.record import Record
 from jaxcount.inference.saving.documents import Json
+from jaxcount.model.hazard import dropout_text
+from jaxcount.model.spec import Model, Outcome, prefix_of
 from jaxcount.model.trials import trials_argument
 
 SEARCH = ("nodes", "starts", "finalists", "initial_iterations")
@@ -28,6 +30,7 @@ def arguments_to_json(prepared: Prepared, plan: Plan) -> Json:
         "numeric": [name for name, values in used.items() if isinstance(values, np.ndarray)],
         "optional": optional,
         "carried": list(prepared.rows.carried),
+        **({"by_outcome": prepared.rows.alternatives} if prepared.rows.alternatives else {}),
     }
     # A saved fit holds no ids.
     real = {
@@ -38,50 +41,58 @@ def arguments_to_json(prepared: Prepared, plan: Plan) -> Json:
         "real": simplest({name: list(map(_typed, words)) for name, words in real.items()}),
         "repeats": bool(request.repeats),
         "columns": columns,
+        **({} if request.planned_times is None else {"lists_times": True}),
         **{name: getattr(plan, name) for name in SEARCH},
     }
 
 
 def request_of(record: Record, arguments: Json) -> Request:
     model = record.estimates.model
-
-    def formulas(part: str) -> Any:
-        if part not in model.parts:
-            return None
-        texts = [coding.formula.text for coding in model.parts[part].codings if coding]
-        return texts[0] if len(set(texts)) == 1 else texts
-
     fixed: dict[str, dict[int, float]] = {}
     for klass, key, value in model.fixed:
         fixed.setdefault(key, {})[klass] = value
+    first, *further = (_outcome_arguments(model, outcome) for outcome in model.repeated_outcomes)
+    timetable = model.timetable
     return Request(
-        formula=formulas("count"),
-        family=model.family.name,
-        hurdle=formulas("nonzero"),
-        zero_inflated=formulas("inflation"),
+        **first,
+        joint=further or (),
         correlated=model.correlated,
         subject=model.subject,
-        trials=trials_argument(model.parts["trials"].distinct[0].formula)
-        if "trials" in model.parts
-        else None,
-        floor=model.repeated.floor if np.isfinite(model.repeated.floor) else None,
-        ceiling=model.repeated.ceiling if np.isfinite(model.repeated.ceiling) else None,
-        dispersion=formulas("dispersion"),
-        classes=model.classes,
+        classes=model.class_shape[0],
         never_users=model.never_users,
         common=model.common,
         fixed=fixed or None,
         constraints=model.constraints,
-        membership=formulas("membership"),
-        distal=formulas("distal"),
+        membership=_formulas(model, "membership"),
+        distal=_formulas(model, "distal"),
         distal_family=model.distal_family.name if model.distal_family else None,
+        dropout=dropout_text(model) if timetable else None,
+        planned_times=list(timetable.times) if timetable and arguments.get("lists_times") else None,
         frequency_weights=record.weights.get("frequency_weights"),
         sampling_weights=record.weights.get("sampling_weights"),
-        time=record.time,
+        time=timetable.column if timetable else record.time,
         repeats=arguments.get("repeats", False),
         missing=arguments["missing"] or (),
         real=arguments["real"] or (),
     )
+
+
+def _outcome_arguments(model: Model, outcome: Outcome) -> dict[str, Any]:
+    """Those of one repeated outcome that have a value."""
+    prefix, trials = prefix_of(outcome.name), outcome.trials_part
+    given = {argument: _formulas(model, prefix + part) for part, argument in BY_CLASS.items()}
+    given["family"] = outcome.family.name
+    given["trials"] = trials and trials_argument(model.parts[trials].distinct[0].formula)
+    given |= {name: limit for name in ("floor", "ceiling") if np.isfinite(limit := getattr(outcome, name))}
+    given["classes"] = model.class_shape[outcome.class_set] if outcome.class_set else None
+    return {name: value for name, value in given.items() if value is not None}
+
+
+def _formulas(model: Model, part: str) -> Any:
+    if part not in model.parts:
+        return None
+    texts = [coding.formula.text for coding in model.codings_of(part) if coding]
+    return texts[0] if len(set(texts)) == 1 else texts
 
 
 def cleaning_of(arguments: Json) -> dict[str, Any]:

@@ -9,8 +9,10 @@ import pandas as pd
 from scipy.special import ndtri
 
 from jaxcount.api.fitted import FitCore
+from jaxcount.data.rows import Rows
 from jaxcount.errors import InputError
-from jaxcount.inference.diagnosis import checks, regressions
+from jaxcount.inference.classes import by_set
+from jaxcount.inference.diagnosis import checks, descriptives, regressions
 from jaxcount.inference.diagnosis.observations import Observations, grouping_columns, likeliest_time, observe
 from jaxcount.inference.diagnosis.replicates import (
     Evidence,
@@ -31,11 +33,17 @@ class Diagnostics(FitCore):
         """The diagnostic tables that suit this fit, by title. None of them names a person."""
         if self._fitted is None:
             return {}
-        model, data = self.estimates.model, self._observations(time)
+        if len(self._each_outcome) > 1:
+            return {
+                f"{title}: {own._outcome}": table
+                for own in self._each_outcome
+                for title, table in own.diagnostics(time).items()
+            }
+        model, data = self._model, self._observations(time)
         tables = {"Observed and expected frequencies": self.expected_frequencies()}
         if model.family.support.is_count:
             tables["Tests of zeros and dispersion"] = self.count_tests()
-        if model.effects:
+        if self._effects:
             tables["Normality of the random effects"] = self.effect_normality()
         if (own := self._regressions(data)) is not None:
             tables["Per-person regressions"] = regressions.regression_summary(own, data.weights)
@@ -51,7 +59,7 @@ class Diagnostics(FitCore):
         """
         check_level(level)
         replicates = self._replicates(check_choice("effects", effects, _EFFECTS), draws, seed)
-        return checks.frequency_table(replicates, self.estimates.model.family.support, level)
+        return checks.frequency_table(replicates, self._model.family.support, level)
 
     def residuals(self, effects: str = "average", *, draws: int | None = None, seed: int = 0) -> pd.DataFrame:
         """Randomised quantile residuals, `uniform` and `normal`, on the data's index; NaN on dropped rows.
@@ -60,7 +68,7 @@ class Diagnostics(FitCore):
         of the person's class and effects from their posterior, and are independent if the model holds.
         """
         given = "drawn" if check_choice("effects", effects, _EFFECTS) == "subject" else effects
-        rows = self._with_data().prepared.rows
+        rows = self._own_rows
         uniform = np.full(len(rows.source), np.nan)
         uniform[rows.positions] = self._replicates(given, draws, seed).quantiles
         return pd.DataFrame({"uniform": uniform, "normal": ndtri(uniform)}, rows.source.index)
@@ -72,42 +80,70 @@ class Diagnostics(FitCore):
         estimated, and are NaN for what the model matches by construction, such as a hurdle model's zeros.
         A mixture is tested given one draw of each person's class from their posterior.
         """
-        if not self.estimates.model.family.support.is_count:
+        if not self._model.family.support.is_count:
             raise InputError(
-                f"These tests are for counts, and the family is {self.family!r}. Use residuals()."
+                f"These tests are for counts, and the family is {self._model.family.name!r}. Use residuals()."
             )
-        replicates = self._replicates(effects_for_tests(self.estimates.model), draws, seed)
+        replicates = self._replicates(effects_for_tests(self._model), draws, seed)
         return checks.count_tests(self._evidence, replicates)
 
     def effect_normality(self) -> pd.DataFrame:
         """For each class and random effect: reliability, skewness, kurtosis and a conservative test."""
-        if not self.estimates.model.effects:
+        if not self._effects:
             raise InputError("The model has no random effects. Add a term such as (1 | id).")
         return checks.normality_table(self._evidence)
 
     def person_regressions(self, time: str | None = None) -> pd.DataFrame:
         """Each person's own regression on time, with the model's link and offset and no other predictor."""
         data = self._observations(time)
-        table = regressions.person_regressions(data, self._evidence.sample.designs["count"].offset)
+        table = regressions.person_regressions(data, self._evidence.design.offset)
         if self.classes > 1:
-            table["class"] = self._evidence.posterior.argmax(axis=1) + 1
+            table["class"] = self._own_posterior.argmax(axis=1) + 1
         return table.set_axis(self._with_data().prepared.rows.subjects)
 
+    def attrition(self, time: str | None = None) -> pd.DataFrame:
+        """By wave: the `persons` with any outcome, their `share_seen`, and the `share_left` for good before it."""
+        rows, data, timetable = (
+            self._with_data().prepared.rows,
+            self._observations(time),
+            self._model.timetable,
+        )
+        times = _with_columns(rows, [data.require_time()])[data.require_time()]
+        if timetable and timetable.column == times.name:
+            times = pd.Series(np.array(timetable.times)[timetable.waves(times)], name=times.name)
+        weights = data.weights, data.variance_weights
+        return descriptives.attrition_table(
+            observe("", np.zeros(len(times)), rows.person, times, pd.DataFrame(), weights)
+        )
+
     def _regressions(self, data: Observations) -> pd.DataFrame | None:
-        return regressions.finite_regressions(data, self._evidence.sample.designs["count"].offset)
+        return regressions.finite_regressions(data, self._evidence.design.offset)
 
     @property
     def _outcome(self) -> str:
-        return str(self.estimates.model.parts["count"].distinct[0].formula.outcome)
+        return self._model.label_of(self._model.focus)
+
+    @property
+    def _effects(self) -> range:
+        return self._model.effects_of(*self._model.repeated.predictors)
+
+    @cached_property
+    def _own_rows(self) -> Rows:
+        return self._with_data().prepared.rows_of(self._model.focus)
+
+    @property
+    def _own_posterior(self) -> np.ndarray:
+        """Of the outcome's own classes."""
+        return by_set(self._model, self._evidence.posterior)[self._model.repeated.class_set or 0]
 
     @cached_property
     def _evidence(self) -> Evidence:
         prepared, solution, _ = self._with_data()
         summit = solution.summit
         return Evidence(
-            prepared.model,
+            self._model,
             self.estimates.values,
-            prepared.sample,
+            prepared.sample.focused(self._model.focus),
             prepared.score_weights,
             summit.point.posterior,
             *effect_moments(solution.objective.layout, summit),
@@ -130,8 +166,10 @@ class Diagnostics(FitCore):
     @cached_property
     def _predictor_columns(self) -> list[str]:
         """Those of the rows' formulas, apart from what is only in an offset."""
-        model = self.estimates.model
-        formulas = [coding.formula for part in model.row_parts for coding in model.parts[part].distinct]
+        model = self._model
+        formulas = [
+            coding.formula for part in model.repeated.predictors for coding in model.parts[part].distinct
+        ]
         expressions = [variable.expression for formula in formulas for variable in formula.variables]
         return [name for name in columns_of(*expressions) if name != model.subject]
 
@@ -140,8 +178,7 @@ class Diagnostics(FitCore):
         """The predictor that stands for time. It may be a centred copy of the fit's `time`."""
         if self.time in self._predictor_columns:
             return self.time
-        rows = self._with_data().prepared.rows
-        return likeliest_time(rows.frame[self._predictor_columns], rows.person)
+        return likeliest_time(self._own_rows.frame[self._predictor_columns], self._own_rows.person)
 
     @cached_property
     def _default_time(self) -> str | None:
@@ -153,21 +190,12 @@ class Diagnostics(FitCore):
 
     def _observations(self, time: str | None, by: str | Sequence[str] | None = None) -> Observations:
         """`time` and `by` may be any columns of the data."""
-        prepared, evidence = self._with_data().prepared, self._evidence
-        model, rows, sample = prepared.model, prepared.rows, prepared.sample
+        evidence = self._evidence
+        model, sample = evidence.model, evidence.sample
         time, groups = self._default_time if time is None else time, grouping_columns(by, model.subject)
         if time is not None and (not isinstance(time, str) or time == model.subject):
             raise InputError(f"`time` is {time!r}; it must be the name of the column of times.")
-        frame = rows.frame
-        if others := [name for name in (time, *groups) if name is not None and name not in frame]:
-            more = rows.other(others)
-            for name, gaps in more.isna().items():
-                if gaps.any():
-                    raise InputError(
-                        f"`{name}` is missing on {gaps.sum():,} of the fitted rows (first: row "
-                        f"{gaps.idxmax()}). Fill it in, or name another column."
-                    )
-            frame = pd.concat([frame, more], axis=1)
+        frame = _with_columns(self._own_rows, [name for name in (time, *groups) if name is not None])
         times, weights = None if time is None else frame[time], (sample.weights, evidence.variance_weights)
         return observe(
             self._outcome,
@@ -179,3 +207,16 @@ class Diagnostics(FitCore):
             model.family,
             sample.observed(model.repeated).trials,
         )
+
+
+def _with_columns(rows: Rows, names: Sequence[str]) -> pd.DataFrame:
+    """The rows' frame, with any other columns of the data. All that are named must be complete."""
+    others = [name for name in names if name not in rows.frame]
+    frame = pd.concat([rows.frame, rows.other(others)], axis=1) if others else rows.frame
+    for name, gaps in frame[list(dict.fromkeys(names))].isna().items():
+        if gaps.any():
+            raise InputError(
+                f"`{name}` is missing on {gaps.sum():,} of the fitted rows (first: row {gaps.idxmax()}). "
+                "Fill it in, or name another column."
+            )
+    return frame

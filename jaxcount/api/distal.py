@@ -12,7 +12,7 @@ from jaxcount.errors import InputError
 from jaxcount.likelihood.families import FAMILIES
 from jaxcount.model.formula import Formula
 from jaxcount.model.outcomes import checked_outcome
-from jaxcount.model.spec import Outcome, list_outcomes
+from jaxcount.model.spec import Outcome, repeated_outcome
 from jaxcount.options import check_choice
 
 
@@ -33,7 +33,7 @@ def distal_outcome(
         )
     chosen = FAMILIES[check_choice("distal_family", family or "bernoulli", FAMILIES)]
     check_limits(chosen, floor, ceiling)
-    (outcome,) = list_outcomes((), chosen, None, floor, ceiling)
+    outcome = repeated_outcome((), chosen, floor, ceiling)
     values = np.full(len(persons), np.nan)
     if chosen.support.is_binary and (both := two_values(formula, rows)):
         values[known] = persons.loc[known, columns[0]] == both[1]

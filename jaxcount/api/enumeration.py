@@ -12,9 +12,10 @@ import pandas as pd
 from jaxcount.api.enumeration_result import Enumeration
 from jaxcount.api.fitting import Options, fit_prepared, make_estimator, split_arguments
 from jaxcount.api.model_folder import FolderError, ModelFolder, NoFolder, Row
-from jaxcount.api.prepare import Prepared, prepare_rows, shared_rows
+from jaxcount.api.prepare import Prepared, prepare_rows
 from jaxcount.api.request import Formulas
 from jaxcount.api.result import Fit
+from jaxcount.api.selection import shared_rows
 from jaxcount.api.series import (
     crossed_variants,
     is_one_class_less,

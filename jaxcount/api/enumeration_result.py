@@ -61,8 +61,6 @@ class Enumeration(ShownAsSummary):
             fits = [self.fits[row] for row in rows.index]
             data = fits[0]._observations(time)
             if data.time_name is not None:
-                models = [
-                    ModelMeans(f"K = {f.classes}", f.posterior.to_numpy(), f._class_means()) for f in fits
-                ]
+                models = [ModelMeans(f"K = {f.classes}", f._own_posterior, f._class_means()) for f in fits]
                 figures[f"Fitted class means: {name}"] = plot_model_means(data, models)
         return figures

@@ -18,6 +18,8 @@ from jaxcount.options import check_choice, check_level, check_seed, check_whole
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+    from jaxcount.report.figures.trajectories import Trajectories
+
 By = str | Sequence[str] | None
 
 _MEANS = {
@@ -28,6 +30,8 @@ _MEANS = {
     "latent": "Mean {} before censoring",
 }
 _GRID_POINTS = 30
+_TRAJECTORIES = "Fitted and observed trajectories"
+_OF_EACH_OUTCOME = ("Marginal means", "Observed and expected frequencies", "Quantile residuals")
 
 
 class Figures(Diagnostics, Predictions):
@@ -38,8 +42,10 @@ class Figures(Diagnostics, Predictions):
 
         With one class, `by` is by default the formula's first predictor with up to four values.
         """
-        plots = {} if self._fitted is None else self._data_plots(time, by)
-        if self.classes > 1 and (term := growth.default_term(self.estimates, self._time_or_none(time))):
+        plots = {} if self._fitted is None else self._plots_of_outcomes(time, by)
+        if self.retention is not None:
+            plots["Retention"] = self.plot_retention
+        if self.classes > 1 and (term := growth.default_term(self._model, self._time_or_none(time))):
             plots["Class mixture of a growth parameter"] = partial(self.plot_growth_mixture, term)
         if self.classes > 1 and len(self.starts) > 1:
             plots["Log-likelihoods of the starts"] = self.plot_starts
@@ -63,7 +69,7 @@ class Figures(Diagnostics, Predictions):
         """The observed share of counts above zero and their mean, with intervals, by wave and group."""
         from jaxcount.report.figures.trajectories import plot_two_parts
 
-        if not self.estimates.model.family.support.is_whole:
+        if not self._model.family.support.is_whole:
             raise InputError("A Gaussian outcome has no zero part. Use `describe` on the counts themselves.")
         return plot_two_parts(self._observations(time, by), check_level(level))
 
@@ -73,21 +79,24 @@ class Figures(Diagnostics, Predictions):
         """Fitted and observed means over a sample of `persons`, in a panel for each class or group.
 
         Both means are over the same rows, weighted by the persons' posterior probabilities of the class.
+        Several outcomes get a row each.
         """
-        from jaxcount.report.figures.trajectories import group_titles, plot_trajectories
+        from jaxcount.report.figures.trajectories import plot_trajectories
 
-        data, persons = self._observations(time, by), check_whole("persons", persons, 0, MAX_PERSONS_DRAWN)
-        data.require_time()
-        if self.classes > 1 and len(data.groups) > 1:
+        persons = check_whole("persons", persons, 0, MAX_PERSONS_DRAWN)
+        return plot_trajectories(
+            [own._trajectories(time, by) for own in self._each_outcome], persons, check_seed(seed)
+        )
+
+    def plot_retention(self) -> "Figure":
+        """The table `retention`: how many of each class remain, and its share among all who do."""
+        from jaxcount.report.figures.dropout import plot_retention
+
+        if self.retention is None or not self._model.timetable:
             raise InputError(
-                "A mixture has a panel for each class. For groups, use plot_marginal_means(by=...)."
+                "The model has no `dropout` formula. For the data's own attrition, use attrition()."
             )
-        if self.classes > 1:
-            titles, shares = self._class_labels, self._evidence.posterior[data.person]
-        else:
-            titles, shares = group_titles(data), np.eye(len(data.groups))[data.group]
-        fitted = np.broadcast_to(self._class_means(), shares.shape)
-        return plot_trajectories(data, titles, shares, fitted, persons, check_seed(seed))
+        return plot_retention(self.retention, self._model.timetable.column)
 
     def plot_marginal_means(
         self, time: str | None = None, by: By = None, kind: str = "mean", level: float = 0.95
@@ -113,8 +122,8 @@ class Figures(Diagnostics, Predictions):
                 c: [v] for c, v in zip(groups, levels, strict=True)
             }
             means = self.marginal_means(at, kind, by_class=self.classes > 1, level=level)
-            for klass, title in enumerate(self._class_labels, 1):
-                own = means[means["class"] == klass] if self.classes > 1 else means
+            for klass, title in zip(self._first_classes, self._class_labels, strict=True):
+                own = means[means["class"] == klass + 1] if self.classes > 1 else means
                 panel, line = (title, group) if groups else ("", title)
                 tables.setdefault(panel, {})[line] = own[["estimate", "ci_low", "ci_high"]].assign(x=values)
         return plot_marginal_means(
@@ -138,7 +147,7 @@ class Figures(Diagnostics, Predictions):
         from jaxcount.report.figures.counts import plot_residuals
 
         uniform = self.residuals(effects, seed=seed)["uniform"].to_numpy()
-        return plot_residuals(self._observations(time), uniform[self._with_data().prepared.rows.positions])
+        return plot_residuals(self._observations(time), uniform[self._own_rows.positions])
 
     def plot_regressions(self, time: str | None = None) -> "Figure":
         """Histograms of the intercepts and slopes of `person_regressions`."""
@@ -157,17 +166,18 @@ class Figures(Diagnostics, Predictions):
         """Normal quantile plots of the standardised empirical Bayes effects, by assigned class."""
         from jaxcount.report.figures.persons import plot_effects
 
-        effects = checks.standardised_effects(self._evidence)
+        effects = self._standardised_effects
         if np.isnan(effects).all():
             raise InputError("The model has no random effect that varies. There is nothing to draw.")
-        names = [f"{part}:{term}" for part, term in self.estimates.model.effects]
-        return plot_effects(effects, self._evidence.posterior.argmax(axis=1), names)
+        names = [f"{part}:{term}" for part, term in (self._model.effects[i] for i in self._effects)]
+        assigned = self._model.own_classes(self._model.focus)[self._evidence.posterior.argmax(axis=1)]
+        return plot_effects(effects, assigned, names)
 
     def plot_growth_mixture(self, term: str | None = None) -> "Figure":
         """How a coefficient, such as "count:time", is distributed in each class and over all of them."""
         from jaxcount.report.figures.persons import plot_growth_mixture
 
-        term = growth.default_term(self.estimates, self._time_or_none(None)) if term is None else term
+        term = growth.default_term(self._model, self._time_or_none(None)) if term is None else term
         return plot_growth_mixture(growth.term_mixture(self.estimates, term, self.class_shares), str(term))
 
     def plot_starts(self) -> "Figure":
@@ -176,13 +186,40 @@ class Figures(Diagnostics, Predictions):
 
         return plot_starts(self.starts, self.optima)
 
+    def _trajectories(self, time: str | None, by: By) -> "Trajectories":
+        from jaxcount.report.figures.trajectories import Trajectories, group_titles
+
+        data = self._observations(time, by)
+        data.require_time()
+        if self.classes > 1 and len(data.groups) > 1:
+            raise InputError(
+                "A mixture has a panel for each class. For groups, use plot_marginal_means(by=...)."
+            )
+        if self.classes > 1:
+            titles, shares = self._class_labels, self._own_posterior[data.person]
+        else:
+            titles, shares = group_titles(data), np.eye(len(data.groups))[data.group]
+        return Trajectories(data, titles, shares, np.broadcast_to(self._class_means(), shares.shape))
+
+    def _plots_of_outcomes(self, time: str | None, by: By) -> dict[str, Callable[[], "Figure"]]:
+        """Several outcomes share the figure of trajectories, and have the main others each."""
+        if len(self._each_outcome) == 1:
+            return self._data_plots(time, by)
+        plots = {}
+        if all(own._observations(time).time_name for own in self._each_outcome):
+            plots[_TRAJECTORIES] = partial(self.plot_trajectories, time, by if self.classes == 1 else None)
+        for own in self._each_outcome:
+            found = own._data_plots(time, by).items()
+            plots |= {f"{title}: {own._outcome}": plot for title, plot in found if title in _OF_EACH_OUTCOME}
+        return dict(plots)
+
     def _data_plots(self, time: str | None, by: By) -> dict[str, Callable[[], "Figure"]]:
-        model, support = self.estimates.model, self.estimates.model.family.support
+        support = self._model.family.support
         data = self._observations(time, by)
         along = self._time_or_none(time)
         time, plots = data.time_name, dict[str, Callable[[], "Figure"]]()
         if by is None and self.classes == 1:
-            frame = self._with_data().prepared.rows.frame
+            frame = self._own_rows.frame
             by = [
                 name
                 for name in self._predictor_columns
@@ -190,7 +227,7 @@ class Figures(Diagnostics, Predictions):
             ][:1]
         if time is not None:
             panels = by if self.classes == 1 else None
-            plots["Fitted and observed trajectories"] = partial(self.plot_trajectories, time, panels)
+            plots[_TRAJECTORIES] = partial(self.plot_trajectories, time, panels)
         if along in self._predictor_columns:
             modelled = [name for name in grouping_columns(by, None) if name in self._predictor_columns]
             plots["Marginal means"] = partial(self.plot_marginal_means, along, modelled)
@@ -202,7 +239,7 @@ class Figures(Diagnostics, Predictions):
             plots["Observed and expected frequencies"] = self.plot_frequencies
             plots["Rootogram"] = self.plot_rootogram
         plots["Quantile residuals"] = partial(self.plot_residuals, time)
-        if model.effects and not np.isnan(checks.standardised_effects(self._evidence)).all():
+        if not np.isnan(self._standardised_effects).all():
             plots["Normality of the random effects"] = self.plot_random_effects
         if self._regressions(data) is None:
             return plots
@@ -216,11 +253,21 @@ class Figures(Diagnostics, Predictions):
         return self._formula_time if time is None and self._fitted else time
 
     @property
+    def _standardised_effects(self) -> np.ndarray:
+        return checks.standardised_effects(self._evidence)[:, self._effects]
+
+    @property
+    def _first_classes(self) -> np.ndarray:
+        """For each of the outcome's own classes, the first combination that has it."""
+        return np.unique(self._model.own_classes(self._model.focus), return_index=True)[1]
+
+    @property
     def _class_labels(self) -> list[str]:
-        return [f"Class {k} ({share:.0%})" * (self.classes > 1) for k, share in self.class_shares.items()]
+        shares = np.bincount(self._model.own_classes(self._model.focus), self.class_shares)
+        return [f"Class {k} ({share:.0%})" * (self.classes > 1) for k, share in enumerate(shares, 1)]
 
     def _class_means(self) -> np.ndarray:
-        """[row, class]: the population-averaged mean of each fitted row."""
-        rows = self._with_data().prepared.rows
+        """[row, own class]: the population-averaged mean of each fitted row."""
+        rows = self._own_rows
         means = self.predict(rows.source.iloc[rows.positions], by_class=True)["estimate"]
-        return means.to_numpy().reshape(self.classes, -1).T
+        return means.to_numpy().reshape(self.classes, -1)[self._first_classes].T

@@ -1,7 +1,8 @@
 """The core of a fit: its record, and what it knows of its persons."""
 
-from dataclasses import dataclass, fields
-from typing import Any, NamedTuple
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import Any, NamedTuple, Self
 
 import pandas as pd
 
@@ -14,6 +15,8 @@ from jaxcount.estimation.solution import Solution
 from jaxcount.inference import effects
 from jaxcount.inference.record import Record
 from jaxcount.inference.saving.documents import Json
+from jaxcount.model.spec import Model
+from jaxcount.options import check_choice
 
 
 class Fitted(NamedTuple):
@@ -36,6 +39,8 @@ class FitCore(Record):
     _fitted: Fitted | None = None
     # What `load` was asked for.
     _loaded_on: Device | None = None
+    # The repeated outcome that `outcome` chose.
+    _focus: str | None = None
 
     def __repr__(self) -> str:
         formula = self.estimates.model.parts["count"].distinct[0].formula.text
@@ -44,6 +49,11 @@ class FitCore(Record):
     def __getstate__(self) -> dict[str, Any]:
         """Without cached results, some of which hold compiled programs."""
         return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    def outcome(self, name: str) -> Self:
+        """The same fit, whose predictions, diagnostics and figures are of this one of its `outcomes`."""
+        position = self.outcomes.index(check_choice("name", name, self.outcomes))
+        return replace(self, _focus=self.estimates.model.repeated_outcomes[position].name)
 
     @property
     def posterior(self) -> pd.DataFrame:
@@ -60,8 +70,21 @@ class FitCore(Record):
         return effects.effects_table(self.estimates, *moments, prepared.rows.subjects)
 
     def simulate(self, seed: int = 0) -> pd.DataFrame:
-        """The fitted data with new outcomes, for which classes and random effects are drawn again."""
+        """The fitted data with new outcomes, for which classes and random effects are drawn again.
+
+        With dropout, who leaves is drawn again too, and the result has only the model's columns.
+        """
         return simulated_frame(self._with_data().prepared, self.estimates.values, seed)
+
+    @property
+    def _model(self) -> Model:
+        """With the outcome in focus."""
+        return self.estimates.model.focused(self._focus or "count")
+
+    @cached_property
+    def _each_outcome(self) -> list[Self]:
+        """All of several, unless one was chosen."""
+        return [self] if self._focus or len(self.outcomes) == 1 else list(map(self.outcome, self.outcomes))
 
     @property
     def _device(self) -> Device:

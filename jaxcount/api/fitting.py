@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from jaxcount.api.prepare import Prepared, prepare
-from jaxcount.api.request import MAX_CLASSES, Fixed, Formulas, Request
+from jaxcount.api.request import MAX_CLASSES, Fixed, Formulas, Joint, Request
 from jaxcount.api.result import Fit, make_fit
 from jaxcount.api.values import Given, read_values
 from jaxcount.data.declared import Codes
@@ -52,6 +52,9 @@ def fit(
     reference_class: int | None = None,
     distal: str | None = None,
     distal_family: str | None = None,
+    joint: Joint = (),
+    dropout: str | None = None,
+    planned_times: Sequence[float] | None = None,
     frequency_weights: str | None = None,
     sampling_weights: str | None = None,
     missing: Codes = (),
@@ -89,7 +92,7 @@ def fit(
     hurdle, zero_inflated
         A one-sided formula for the logit of a non-zero count, or of a structural zero.
     correlated
-        Whether the random effects of different parts correlate.
+        Whether the random effects of different parts and outcomes correlate.
     subject
         The person column; needed only if there is no random term.
     time
@@ -110,6 +113,13 @@ def fit(
         A one-sided formula for the class, on person covariates. The default reference is the largest class.
     distal, distal_family
         A formula for a person-level outcome. A two-valued one is Bernoulli; name the family of any other.
+    joint
+        Further repeated outcomes: a mapping for each, with `formula` and any of `family`, `hurdle`,
+        `zero_inflated`, `trials`, `floor`, `ceiling` and `dispersion`. They share the classes, unless one
+        has `classes` of its own.
+    dropout, planned_times
+        A one-sided formula for the logit of leaving for good at a planned time. It may have ``lag(y)`` and
+        ``latent(Intercept)``. The planned times are by default the distinct values of `time`.
     frequency_weights, sampling_weights
         Columns of person weights. Sampling weights always get sandwich errors.
     missing, real

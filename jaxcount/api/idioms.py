@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from jaxcount.api.request import BY_CLASS, Request
+from jaxcount.api.request import BY_CLASS, JOINT_KEYS, Request, joint_entries
 from jaxcount.data.names import fold
 from jaxcount.data.rows import Rows, select_rows
 from jaxcount.data.tables import load_table
@@ -16,7 +16,7 @@ from jaxcount.likelihood.families import FAMILIES
 from jaxcount.model.conventions import convention_notes, event_notes
 from jaxcount.model.dropped import dropped_row_notes, require_no_needless_drops
 from jaxcount.model.formula import Formula, without_group
-from jaxcount.model.spec import Model
+from jaxcount.model.spec import PER_PERSON, Model
 from jaxcount.model.syntax import as_columns, quoted
 from jaxcount.model.trials import trials_argument
 
@@ -29,7 +29,20 @@ def settled(request: Request, data: Any) -> Request:
 
     `~ .` is written out, a column named `pi` gets backquotes, and an effect for each row becomes the family.
     """
-    formulas = [formula for part in request.formulas for formula in request.distinct(part)]
+    if not request.joint:
+        return _settled_outcome(request, data)
+    _, *further = request.outcomes.values()
+    joint = []
+    for entry, (own, _) in zip(joint_entries(request.joint), further, strict=True):
+        changed = _settled_outcome(replace(own, subject=request.subject), data)
+        joint.append(
+            entry | {key: new for key in JOINT_KEYS if (new := getattr(changed, key)) != getattr(own, key)}
+        )
+    return _settled_outcome(replace(request, joint=joint), data)
+
+
+def _settled_outcome(request: Request, data: Any) -> Request:
+    formulas = [formula for part in request.own_formulas for formula in request.distinct(part)]
     groups = _groups(request)
     has_row_effect = len(groups) > 1 or (groups == [_ROW] and request.subject is None)
     if not has_row_effect and not any(formula.named_constants for formula in formulas):
@@ -43,13 +56,13 @@ def settled(request: Request, data: Any) -> Request:
 
 
 def _groups(request: Request) -> list[str]:
-    named = [name for part in request.formulas for one in request.distinct(part) for name in one.groups]
+    named = [name for part in request.own_formulas for one in request.distinct(part) for name in one.groups]
     return list(dict.fromkeys(name for name in (request.subject, *named) if name is not None))
 
 
 def _rewritten(request: Request, rewrite: Callable[[Formula], str]) -> Request:
     changes: dict[str, Any] = {}
-    for part, by_class in request.formulas.items():
+    for part, by_class in request.own_formulas.items():
         if part == "trials":
             # The formula's text has lost any cbind().
             changes |= {"trials": trials_argument(by_class[-1])} if request.trials is None else {}
@@ -75,7 +88,10 @@ def _with_row_family(request: Request, groups: list[str], table: pd.DataFrame) -
         raise _two_groupings(others[-2], others[-1], table)
     term = f"(1 | {quoted(row)})"
     if any(
-        row in one.groups for part in request.formulas if part != "count" for one in request.distinct(part)
+        row in one.groups
+        for part in request.own_formulas
+        if part != "count"
+        for one in request.distinct(part)
     ):
         raise InputError(
             f"A zero part cannot have an effect for each row, {term}: one zero says nothing of its spread. "
@@ -117,17 +133,20 @@ def _two_groupings(coarse: str, fine: str, table: pd.DataFrame) -> InputError:
 def with_formula_notes(asked: Request, model: Model, rows: Rows) -> Rows:
     """`asked` is the request before it was settled."""
     notes = []
-    if model.family != FAMILIES[asked.family]:
-        notes.append(
-            f'The random term for each row is fitted as family="{model.family.name}"; its SD is `sd(row)`.'
-        )
-    for part in model.parts.values():
-        notes += [note for coding in part.distinct for note in convention_notes(coding, rows)]
+    for own, (request, _) in zip(model.each_focus(), asked.outcomes.values(), strict=True):
+        if own.family != FAMILIES[request.family]:
+            notes.append(
+                f'The random term for each row is fitted as family="{own.family.name}"; its SD is `sd(row)`.'
+            )
+    for name, part in model.parts.items():
+        if name != "dropout":
+            seen = rows if name in PER_PERSON else rows.of(model.label_of(name))
+            notes += [note for coding in part.distinct for note in convention_notes(coding, seen)]
     if model.distal_levels:
         notes += event_notes(
             model.parts["distal"].distinct[0].formula.outcome_column, model.distal_levels, rows
         )
-    if len(rows.positions) < len(rows.source):
+    if min(len(rows.of(label).positions) for label in rows.alternatives or [""]) < len(rows.source):
         notes += _of_dropped_rows(asked, model, rows)
     return replace(rows, notes=tuple(dict.fromkeys([*rows.notes, *notes]))) if notes else rows
 
@@ -143,9 +162,11 @@ def _of_dropped_rows(request: Request, model: Model, rows: Rows) -> list[str]:
         ).frame
 
     codings = {name: part.distinct for name, part in model.parts.items()}
-    count = codings["count"][0].formula
-    outcome = [name for name in count.columns if name not in count.predictor_columns]
-    require_no_needless_drops([coding for own in codings.values() for coding in own], outcome, all_rows)
+    for own in model.repeated_outcomes:
+        count = codings[own.name][0].formula
+        outcome = [name for name in count.columns if name not in count.predictor_columns]
+        used = [coding for part in (*own.parts, *PER_PERSON) for coding in codings.get(part, ())]
+        require_no_needless_drops(used, outcome, all_rows)
     return [
         note for part in model.row_parts for one in codings[part] for note in dropped_row_notes(one, all_rows)
     ]

@@ -15,7 +15,7 @@ from jaxcount.inference.profile import profile_interval
 from jaxcount.options import check_level, check_seed, check_whole
 from jaxcount.report.progress import progress_bar
 
-_LABELS = ["class", "part", "term", "estimate"]
+_LABELS = slice("class", "estimate")
 
 
 class Intervals(FitCore):
@@ -59,6 +59,6 @@ class Intervals(FitCore):
         if len(values) < 2:
             raise InputError(f"{draws - len(values)} of {draws} refits failed. Simplify the model.")
         low, high = np.quantile(values, [(1 - level) / 2, (1 + level) / 2], axis=0, method="weibull")
-        return self.params[_LABELS].assign(
+        return self.params.loc[:, _LABELS].assign(
             std_error=values.std(axis=0, ddof=1), ci_low=low, ci_high=high, failed=draws - len(values)
         )

@@ -23,7 +23,6 @@ from jaxcount.inference.privacy import anonymous
 from jaxcount.inference.record import Record
 from jaxcount.inference.saving.documents import read_document, reading
 from jaxcount.inference.saving.records import record_from_json
-from jaxcount.model.latent import latent_design
 from jaxcount.model.layout import make_layout
 from jaxcount.model.spec import Model
 
@@ -48,13 +47,16 @@ def load(path: str | os.PathLike[str], data: Any = None, *, device: str | None =
         fit = Fit(**record_from_json(saved), _arguments=arguments, _loaded_on=chosen)
         request = request_of(fit, arguments)
         complete, optional = (list(arguments["columns"][role]) for role in ("complete", "optional"))
+        alternatives = {label: list(own) for label, own in arguments["columns"].get("by_outcome", {}).items()}
         cleaning = cleaning_of(arguments)
         plan = Plan(**{name: arguments[name] for name in SEARCH}, seed=fit.seed)
         nodes, check = _quadrature(fit.estimates.model, fit.quadrature)
     if data is None:
         return fit
-    rows = select_rows(data, complete, subject=request.subject, optional=optional, **cleaning)
-    prepared = _recode(prepare_rows(request, rows), fit.estimates.model)
+    rows = select_rows(
+        data, complete, subject=request.subject, optional=optional, alternatives=alternatives, **cleaning
+    )
+    prepared = replace(prepare_rows(request, rows, saved=fit.estimates.model), model=fit.estimates.model)
     solution = _evaluate(fit, fit._device, prepared, nodes, check)
     in_full = {anonymous(note): note for note in rows.notes}
     notes = tuple(in_full.get(note, note) for note in fit.notes)
@@ -69,26 +71,12 @@ def _quadrature(model: Model, table: pd.DataFrame) -> tuple[Nodes, NodeCheck | N
     return nodes, NodeCheck(against, tuple(rules["change"].fillna(0))) if checked else None
 
 
-def _recode(prepared: Prepared, model: Model) -> Prepared:
-    """With the saved codings, since another file type may order a factor's levels differently."""
-    frame = prepared.rows.frame
-    persons = frame.iloc[prepared.rows.first_rows]
-    designs = {
-        name: part.design(frame if name in model.repeated.parts else persons)
-        for name, part in model.parts.items()
-    }
-    sample = replace(prepared.sample, designs=designs)
-    if model.distal_on_effects:
-        sample = replace(sample, latent=latent_design(sample, frame, model.parts["count"].fixed_names))
-    return replace(prepared, model=model, sample=sample)
-
-
 def _evaluate(
     record: Record, device: Device, prepared: Prepared, nodes: Nodes, check: NodeCheck | None
 ) -> Solution:
     other = "These are not the data that were fitted: {}. Load without data, or fit these anew."
     sample, frequencies = prepared.sample, prepared.frequencies
-    persons, rows = int(frequencies.sum()), int(frequencies[sample.person].sum())
+    persons, rows = int(frequencies.sum()), prepared.n_obs
     if (persons, rows) != (record.n_subjects, record.n_obs):
         sizes = f"they have {rows:,} usable rows of {persons:,} persons"
         raise InputError(other.format(f"{sizes}, not {record.n_obs:,} of {record.n_subjects:,}"))

@@ -7,6 +7,7 @@ from functools import cached_property
 from numbers import Real
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from jaxcount.api.arguments import cleaning_of
@@ -15,7 +16,7 @@ from jaxcount.data.cells import clean_ids
 from jaxcount.data.rows import Rows
 from jaxcount.data.wording import show
 from jaxcount.errors import InputError
-from jaxcount.inference import wald
+from jaxcount.inference import combinations, wald
 from jaxcount.inference.prediction.margins import SCALES, Margins, Population
 from jaxcount.inference.prediction.newcomers import new_sample, read_rows
 from jaxcount.inference.prediction.posteriors import Posteriors, condition
@@ -65,14 +66,17 @@ class Predictions(FitCore):
         _require_known(rows, listed, 'the fitted data. Use `forecast` for new people, or effects="average"')
         return predict_persons(target, rows, self._fitted_posteriors, by_class, level)
 
-    def class_probabilities(self, data: Any, counts: bool = True, distal: bool = False) -> pd.DataFrame:
+    def class_probabilities(
+        self, data: Any, counts: bool = True, distal: bool = False, have_left: bool = False
+    ) -> pd.DataFrame:
         """Like `posterior`, for any persons: each one's probability of each class.
 
         It rests on the membership covariates; on the `counts`, of which any may be missing; and, if asked,
         on the `distal` outcome. With `counts=False` the data need only the ids and the covariates.
+        In a model of dropout, a short series is one so far, unless those persons `have_left`.
         """
         self._require_classes()
-        found = self._posteriors(data, check_flag("counts", counts), distal)
+        found = self._posteriors(data, check_flag("counts", counts), distal, have_left)
         return pd.DataFrame(found.classes, found.subjects, pd.RangeIndex(1, self.classes + 1))
 
     def forecast(
@@ -83,16 +87,18 @@ class Predictions(FitCore):
         by_class: bool = False,
         level: float = 0.95,
         distal: bool = False,
+        have_left: bool = False,
     ) -> pd.DataFrame:
         """`predict(future, effects="subject")` for any persons, given their counts in `history`.
 
-        With `distal`, their distal outcomes in `history` count as evidence too.
+        With `distal`, their distal outcomes in `history` count as evidence too. `have_left` is as in
+        `class_probabilities`.
         """
         target, by_class, level = self._target(kind), check_flag("by_class", by_class), check_level(level)
         if self.classes == 1 and not target.model.effects:
             raise InputError("Without classes or random effects, a history says nothing more. Use `predict`.")
         rows = self._rows(future, target.parts(membership=False), by_person=True)
-        posteriors = self._posteriors(history, True, distal)
+        posteriors = self._posteriors(history, True, distal, have_left)
         _require_known(rows, posteriors.subjects, "`history`. Add a row for them; its count may be missing")
         return predict_persons(target, rows, posteriors, by_class, level)
 
@@ -154,6 +160,20 @@ class Predictions(FitCore):
         """Each class's mean or probability of the distal outcome, averaged over all persons' covariates."""
         return self.marginal_means(at, kind="distal", by_class=True, level=level)
 
+    def class_combinations(self) -> pd.DataFrame:
+        """Where outcomes have classes of their own: each one's class in every combination, and its share."""
+        self._require_sets()
+        return combinations.combination_table(self.estimates.model, self.class_shares)
+
+    def conditional_shares(self, level: float = 0.95) -> pd.DataFrame:
+        """The chance of each `class` of one `outcome`, given that of another; both ways round."""
+        self._require_sets()
+        design, weights = np.ones((1, 1)), np.ones(1)
+        if "membership" in self.estimates.model.parts:
+            sample = self._with_data().prepared.sample
+            design, weights = sample.designs["membership"].fixed, sample.weights
+        return combinations.conditional_table(self.estimates, design, weights, check_level(level))
+
     def ratios(self, level: float = 0.95) -> pd.DataFrame:
         """The coefficients of `params` as rate ratios and odds ratios, with intervals."""
         return wald.ratio_table(self.estimates, check_level(level))
@@ -186,7 +206,11 @@ class Predictions(FitCore):
         return wald.class_tests(self.estimates, parameter, check_level(level))
 
     def _target(self, kind: str) -> Target:
-        return Target(self.estimates, check_choice("kind", kind, KINDS))
+        return Target(self.estimates, check_choice("kind", kind, KINDS), self._model.focus)
+
+    def _require_sets(self) -> None:
+        if not self.estimates.model.further_classes:
+            raise InputError("This fit has one set of classes. Give an outcome of `joint` its own `classes`.")
 
     def _require_classes(self) -> None:
         if self.classes == 1:
@@ -196,7 +220,7 @@ class Predictions(FitCore):
         model = self.estimates.model
         if data is not None:
             return read_rows(model, data, parts, by_person, **cleaning_of(self._arguments))
-        fitted = self._with_data().prepared.rows
+        fitted = self._with_data().prepared.rows_of(self._model.focus)
         if len(fitted.positions) == len(fitted.source):
             return fitted
         # A row that lacks only its outcome has a prediction, unless it has a level that no fitted row has.
@@ -217,17 +241,20 @@ class Predictions(FitCore):
             self.estimates, self._device, prepared.sample, prepared.rows.subjects, classes, *moments
         )
 
-    def _posteriors(self, data: Any, counts: bool, distal: bool) -> Posteriors:
+    def _posteriors(self, data: Any, counts: bool, distal: bool, have_left: bool) -> Posteriors:
         model = self.estimates.model
         if check_flag("distal", distal):
             self._target("distal")
-        found = new_sample(model, data, counts, bool(distal), **cleaning_of(self._arguments))
+        if check_flag("have_left", have_left) and not model.timetable:
+            raise InputError("`have_left` needs a model of dropout. Fit one with `dropout`, or leave it out.")
+        found = new_sample(model, data, counts, bool(distal), bool(have_left), **cleaning_of(self._arguments))
         return condition(self.estimates, self._device, *found)
 
     def _margins(self, at: Grid, kind: str, effects: str, by_class: bool, level: float) -> Margins:
         target, population = self._target(kind), None
         if self._fitted:
             rows, weights = self._fitted.prepared.rows, self._fitted.prepared.sample.weights
+            rows = rows if kind == "distal" else self._fitted.prepared.rows_of(target.focus)
             kept = rows.first_rows if kind == "distal" else slice(None)
             population = Population(rows.frame.iloc[kept], weights[rows.person[kept]])
         averaged = check_choice("effects", effects, ("average", "zero")) == "average"

@@ -1,6 +1,6 @@
 """From the arguments that describe a model, and the user's data, to a model and its coded sample."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,20 +8,20 @@ import numpy as np
 import pandas as pd
 
 from jaxcount.api.distal import distal_outcome, two_values
+from jaxcount.api.dropout import add_dropout
 from jaxcount.api.idioms import settled, with_formula_notes
 from jaxcount.api.request import Request, as_texts
-from jaxcount.api.roles import roles_of
+from jaxcount.api.selection import shared_rows
 from jaxcount.data.checks import check_trials, person_values, person_weights
-from jaxcount.data.rows import Rows, select_rows
-from jaxcount.data.screening import screen
+from jaxcount.data.rows import Rows
 from jaxcount.errors import InputError
 from jaxcount.likelihood.families import FAMILIES
-from jaxcount.model.design import learn_design
-from jaxcount.model.formula import Formula
+from jaxcount.model.design import Design, learn_design
 from jaxcount.model.grouping import MAX_RANDOM_EFFECTS
-from jaxcount.model.latent import latent_design
+from jaxcount.model.latent import latent_of
 from jaxcount.model.outcomes import checked_outcome
-from jaxcount.model.spec import Model, Outcome, Part, Sample, list_outcomes
+from jaxcount.model.spec import PER_PERSON, Model, Outcome, Part, Sample, Series, prefix_of, repeated_outcome
+from jaxcount.model.timetables import planned_sample
 from jaxcount.options import check_choice, check_flag
 
 _MAX_OFFSET = 100
@@ -35,6 +35,8 @@ class Prepared:
     rows: Rows
     # How many persons each one stands for.
     frequencies: np.ndarray
+    # With dropout: those of the sample's `planned`.
+    planned_rows: Rows | None = None
 
     @property
     def time(self) -> str | None:
@@ -46,55 +48,24 @@ class Prepared:
         """Each person's weight in an outer product of scores."""
         return self.sample.weights**2 / self.frequencies
 
+    @property
+    def n_obs(self) -> int:
+        """The rows that have any outcome."""
+        return int(self.frequencies[self.rows.person].sum())
+
+    def rows_of(self, outcome: str) -> Rows:
+        return self.rows.of(self.model.label_of(outcome))
+
 
 def prepare(request: Request, data: Any, outcomes: bool = True) -> Prepared:
     """Without `outcomes`, the data need no outcome columns, and the sample's outcomes are zero."""
     return prepare_rows(request, shared_rows([request], data, outcomes), outcomes)
 
 
-def shared_rows(requests: Sequence[Request], data: Any, outcomes: bool = True) -> Rows:
-    """The rows that all of these models can use, so that their likelihoods compare.
-
-    Data with `outcomes` are the user's own, and are screened.
-    """
-    requests = [settled(request, data) for request in requests]
-    columns, numeric, optional, subjects = [], [], [], set()
-    for request in requests:
-        subjects.add(request.person_column)
-        weights = [name for name in (request.frequency_weights, request.sampling_weights) if name is not None]
-        columns += weights
-        numeric += weights
-        for part in request.formulas:
-            for formula in request.distinct(part):
-                used = formula.columns if outcomes else formula.predictor_columns
-                if part == "distal":
-                    # A missing distal outcome drops nobody, and a two-valued one may be text.
-                    optional += [name for name in used if name not in formula.predictor_columns]
-                    used = formula.predictor_columns
-                columns += used
-                numeric += [name for name in formula.numeric_columns if name in used]
-    subjects.discard(None)
-    if len(subjects) > 1:
-        raise InputError(
-            f"The models group rows by different columns: {sorted(map(str, subjects))}. Use one."
-        )
-    subject, first, roles = next(iter(subjects), None), requests[0], roles_of(requests)
-    rows = select_rows(
-        data,
-        columns,
-        numeric=numeric,
-        subject=subject,
-        missing=first.missing,
-        real=first.real,
-        optional=optional,
-        carried={*columns, str(subject)} - {*roles.outcomes, first.time},
-    )
-    return screen(rows, roles, first.time, first.repeats) if outcomes else rows
-
-
-def prepare_rows(request: Request, rows: Rows, outcomes: bool = True) -> Prepared:
+def prepare_rows(request: Request, rows: Rows, outcomes: bool = True, saved: Model | None = None) -> Prepared:
+    """With the codings of a `saved` model, since another file type may order a factor's levels differently."""
     try:
-        return _code_rows(request, rows, outcomes)
+        return _code_rows(request, rows, outcomes, saved.parts if saved else {})
     except InputError as error:
         if len(rows.positions) == len(rows.source):
             raise
@@ -102,41 +73,67 @@ def prepare_rows(request: Request, rows: Rows, outcomes: bool = True) -> Prepare
         raise InputError(f"{error} Before that: {rows.notes[0]}") from None
 
 
-def _code_rows(request: Request, rows: Rows, outcomes: bool) -> Prepared:
+def _code_rows(request: Request, rows: Rows, outcomes: bool, saved: Mapping[str, Part]) -> Prepared:
     asked, request = request, settled(request, rows.source)
-    formulas, family = request.formulas, FAMILIES[request.family]
+    own_rows = {prefix: rows.of(str(own.formula.outcome)) for prefix, own in request.outcomes.items()}
     parts, designs = {}, {}
-    for name, by_class in formulas.items():
-        frame = rows.frame
-        if name in ("membership", "distal"):
+    for name, by_class in request.formulas.items():
+        frame = own_rows[prefix_of(name)].frame
+        if name in PER_PERSON:
             frame = _person_frame(rows, by_class[-1].predictor_columns)
+        if name in saved:
+            parts[name], designs[name] = saved[name], saved[name].design(frame)
+            continue
         learned = {formula.text: learn_design(formula, frame) for formula in request.distinct(name)}
         parts[name] = Part(tuple(learned[formula.text][0] if formula else None for formula in by_class))
         designs[name] = parts[name].unite([design for _, design in learned.values()])
 
     frequencies, weights = _weights(request, rows)
-    (repeated,) = list_outcomes(parts, family, None, request.floor, request.ceiling)
-    y, trials = np.zeros(len(rows.person)), designs["trials"].offset if "trials" in designs else None
-    if outcomes:
-        y = checked_outcome(formulas["count"][-1], repeated, rows, trials)
-    elif trials is not None:
-        check_trials(y, trials, rows, "", least=int(repeated.zero_part == "nonzero"))
-    sample = Sample(y, rows.person, designs, weights)
+    repeated, series = [], {}
+    for prefix, (own, class_set) in request.outcomes.items():
+        outcome = repeated_outcome(parts, FAMILIES[own.family], own.floor, own.ceiling, prefix, class_set)
+        y = _checked_values(request, outcome, own_rows[prefix], designs, outcomes)
+        repeated.append(outcome)
+        series[outcome.name] = Series(y, own_rows[prefix].person)
+    sample = Sample(*series.pop("count"), designs, weights, others=series)
     model = Model(
-        (repeated,),
+        tuple(repeated),
         parts,
         request.person_column,
         request.correlated,
         common=as_texts(request.common),
         fixed=request.fixed_values,
         constraints=as_texts(request.constraints),
+        further_classes=request.class_shape[1:],
     )
+    if request.hazard:
+        model, sample = add_dropout(request, model, sample, rows, outcomes, saved.get("dropout"))
     if "distal" in parts:
         model, sample = _add_distal(request, model, sample, rows, outcomes)
     _check_effects(model)
+    if any(outcome.latent for outcome in model.outcomes):
+        sample = replace(sample, latent=latent_of(model, rows))
+    planned_rows = None
     if outcomes:
-        _check_fittable(model, sample, formulas["count"][-1])
-    return Prepared(request, model, sample, with_formula_notes(asked, model, rows), frequencies)
+        _check_fittable(model, sample)
+        if model.timetable:
+            planned_rows, planned = planned_sample(model, sample, rows)
+            sample = replace(sample, planned=planned)
+    return Prepared(request, model, sample, with_formula_notes(asked, model, rows), frequencies, planned_rows)
+
+
+def _checked_values(
+    request: Request, outcome: Outcome, rows: Rows, designs: Mapping[str, Design], is_observed: bool
+) -> np.ndarray:
+    y, trials = (
+        np.zeros(len(rows.person)),
+        designs[outcome.trials_part].offset if outcome.trials_part else None,
+    )
+    if is_observed:
+        return checked_outcome(request.formulas[outcome.name][-1], outcome, rows, trials)
+    if trials is not None:
+        check_trials(y, trials, rows, "", least=int(outcome.has_hurdle))
+    return y
 
 
 def _person_frame(rows: Rows, columns: Sequence[str]) -> pd.DataFrame:
@@ -170,17 +167,13 @@ def _add_distal(
     if outcomes:
         values, outcome = distal_outcome(formula, family, rows)
         family = outcome.family.name
-    on_effects = model.classes == 1 and bool(model.effects_of("count"))
-    latent = latent_design(sample, rows.frame, model.parts["count"].fixed_names) if on_effects else None
+    latent = tuple(model.effects_of("count")) if model.classes == 1 else ()
     chosen = FAMILIES[family or "bernoulli"]
     levels = two_values(formula, rows) if outcomes and chosen.support.is_binary else ()
-    model = replace(
-        model,
-        outcomes=(*model.outcomes, Outcome("distal", chosen, is_per_person=True)),
-        distal_levels=levels,
-        distal_on_effects=on_effects,
+    distal = Outcome("distal", chosen, is_per_person=True, class_set=None, latent=latent)
+    return replace(model, outcomes=(*model.outcomes, distal), distal_levels=levels), replace(
+        sample, distal=values
     )
-    return model, replace(sample, distal=values, latent=latent)
 
 
 def _check_effects(model: Model) -> None:
@@ -188,7 +181,7 @@ def _check_effects(model: Model) -> None:
         if sum(bool(model.effects_of(part)) for part in model.row_parts) < 2:
             raise InputError(
                 "`correlated=True` correlates the random effects of the count part with those of the zero "
-                "part, or of the dispersion. Give both parts a random term, or leave it out."
+                "part, the dispersion or another outcome. Give both parts a random term, or leave it out."
             )
         if any(
             any(coding.random_groups) for part in model.row_parts for coding in model.parts[part].distinct
@@ -200,24 +193,28 @@ def _check_effects(model: Model) -> None:
         if (size := len(group.effects)) > MAX_RANDOM_EFFECTS:
             raise InputError(
                 f"The parts have {size} random effects in one integral, and the limit is "
-                f"{MAX_RANDOM_EFFECTS}. Drop a random slope, or fit a hurdle model with uncorrelated parts."
+                f"{MAX_RANDOM_EFFECTS}. Drop a random slope, or leave the parts or outcomes uncorrelated."
+            )
+        if len({model.unused(part)[0] for part in group.parts}) > 1:
+            raise InputError(
+                "Never users have no random effects to correlate with another outcome's, or for latent() to "
+                "take. Leave out `never_users`, and use `hurdle` or `zero_inflated` for their zeros."
             )
 
 
-def _check_fittable(model: Model, sample: Sample, formula: Formula) -> None:
-    outcome = model.repeated
-    if outcome.is_censored and not ((outcome.floor < sample.y) & (sample.y < outcome.ceiling)).any():
-        raise InputError(f"`{formula.outcome}` is censored on every row. Check `floor` and `ceiling`.")
-    if np.ptp(sample.y) == 0 and (sample.y[0] == 0 or not model.family.support.is_count):
-        raise InputError(f"`{formula.outcome}` is {sample.y[0]:g} on every row, so there is nothing to fit.")
-    if (
-        model.family.is_exponential
-        and (largest := np.abs(sample.designs["count"].offset).max()) > _MAX_OFFSET
-    ):
-        raise InputError(
-            f"The offset reaches {largest:g}, and it is added to the log of the mean. "
-            "Take the exposure's logarithm: offset(log(exposure))."
-        )
+def _check_fittable(model: Model, sample: Sample) -> None:
+    for outcome in model.repeated_outcomes:
+        y, label = sample.observed(outcome).y, model.label_of(outcome.name)
+        if outcome.is_censored and not ((outcome.floor < y) & (y < outcome.ceiling)).any():
+            raise InputError(f"`{label}` is censored on every row. Check `floor` and `ceiling`.")
+        if np.ptp(y) == 0 and (y[0] == 0 or not outcome.family.support.is_count):
+            raise InputError(f"`{label}` is {y[0]:g} on every row, so there is nothing to fit.")
+        largest = np.abs(sample.designs[outcome.name].offset).max()
+        if outcome.family.is_exponential and largest > _MAX_OFFSET:
+            raise InputError(
+                f"The offset reaches {largest:g}, and it is added to the log of the mean. "
+                "Take the exposure's logarithm: offset(log(exposure))."
+            )
     if model.classes > sample.size:
         raise InputError(f"`classes` is {model.classes}, but there are {sample.size} persons. Ask for fewer.")
     if model.effects and sample.size < 2:

@@ -33,8 +33,11 @@ class Reporting(Figures):
         return self.summary()._repr_html_()
 
     def _material(self, time: str | None) -> Material:
-        data = None if self._fitted is None else self._observations(time)
-        return Material(self, self._call(), data, self.figures(time), self.diagnostics(time))
+        if self._fitted is None:
+            return Material(self, self._call(), figures=self.figures(time))
+        data = [own._observations(time) for own in self._each_outcome]
+        attrition = self.attrition(time) if data[0].time_name else None
+        return Material(self, self._call(), data, self.figures(time), self.diagnostics(time), attrition)
 
     def _call(self) -> dict[str, Any]:
         """The arguments that give this fit again, apart from defaults."""

@@ -1,10 +1,11 @@
 """The arguments that describe a model, checked before any data are seen."""
 
+import itertools
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import zip_longest
-from typing import Any, TypeGuard
+from typing import Any, NamedTuple, TypeGuard
 
 from jaxcount.api.family_options import check_dispersion, check_limits, checked_trials
 from jaxcount.data.declared import Codes
@@ -12,14 +13,18 @@ from jaxcount.errors import InputError
 from jaxcount.likelihood.families import FAMILIES
 from jaxcount.likelihood.families.base import CountFamily
 from jaxcount.model.formula import Formula, parse_formula
+from jaxcount.model.hazard import Hazard, parse_hazard
 from jaxcount.model.trials import Trials, split_cbind
 from jaxcount.options import check_choice, check_flag, check_whole
 
 MAX_CLASSES = 30
+MAX_OUTCOMES = 12
 # For each part whose formula may differ by class, its argument.
 BY_CLASS = {"count": "formula", "nonzero": "hurdle", "inflation": "zero_inflated", "dispersion": "dispersion"}
+JOINT_KEYS = (*BY_CLASS.values(), "family", "trials", "floor", "ceiling", "classes")
 
 Formulas = str | Sequence[str]
+Joint = Sequence[Mapping[str, Any] | str]
 Fixed = Mapping[str, float | Mapping[int, float]]
 
 
@@ -45,6 +50,9 @@ class Request:
     membership: str | None = None
     distal: str | None = None
     distal_family: str | None = None
+    joint: Joint = ()
+    dropout: str | None = None
+    planned_times: Sequence[float] | None = None
     frequency_weights: str | None = None
     sampling_weights: str | None = None
     time: str | None = None
@@ -70,9 +78,39 @@ class Request:
             )
 
     @cached_property
-    def formulas(self) -> dict[str, list[Any]]:
-        """For each part, a formula for each class; None for the class of never users."""
+    def own_formulas(self) -> dict[str, list[Any]]:
+        """For each part of the first outcome and of the persons, one for each of that outcome's classes."""
         return _parse(self)
+
+    @cached_property
+    def outcomes(self) -> dict[str, "Requested"]:
+        """The repeated ones, by the prefix of their parts."""
+        return _list_outcomes(self)
+
+    @property
+    def class_shape(self) -> tuple[int, ...]:
+        """The size of each set of classes."""
+        sizes = {own.class_set: len(own.request.own_formulas["count"]) for own in self.outcomes.values()}
+        return tuple(sizes.values())
+
+    @cached_property
+    def formulas(self) -> dict[str, list[Any]]:
+        """For each part but dropout, a formula for each class; None for the class of never users."""
+        shape = self.class_shape
+        if "membership" in self.own_formulas and math.prod(shape) == 1:
+            raise InputError("`membership` predicts the class, and there is one. Set `classes` to 2 or more.")
+        combinations = list(itertools.product(*map(range, shape)))
+        return {
+            prefix + part: [by_class[combination[class_set]] for combination in combinations]
+            for prefix, (request, class_set) in self.outcomes.items()
+            for part, by_class in request.own_formulas.items()
+        }
+
+    @cached_property
+    def hazard(self) -> Hazard | None:
+        if self.dropout is None and self.planned_times is not None:
+            raise InputError("`planned_times` is given without a `dropout` formula. Add one, or remove it.")
+        return None if self.dropout is None else parse_hazard(self.dropout)
 
     def distinct(self, part: str) -> list[Formula]:
         return list({formula.text: formula for formula in self.formulas[part] if formula}.values())
@@ -118,6 +156,62 @@ class Request:
         return tuple(entries)
 
 
+class Requested(NamedTuple):
+    """One repeated outcome. A further one's request has only the arguments of its entry in `joint`."""
+
+    request: Request
+    class_set: int
+
+    @property
+    def formula(self) -> Formula:
+        return self.request.own_formulas["count"][-1]
+
+
+def _list_outcomes(request: Request) -> dict[str, Requested]:
+    found, sets = {"": Requested(request, 0)}, itertools.count(1)
+    entries = joint_entries(request.joint)
+    for number, entry in enumerate(entries, 1):
+        has_own = entry.get("classes") is not None
+        classes = entry["classes"] if has_own else len(request.own_formulas["count"])
+        try:
+            own = Requested(Request(**{**entry, "classes": classes}), next(sets) if has_own else 0)
+            label = own.formula.outcome
+        except InputError as error:
+            raise InputError(f"In outcome {number} of `joint`: {error}") from None
+        if label in (earlier.formula.outcome for earlier in found.values()):
+            raise InputError(f"`joint` has the outcome `{label}` again. Give each outcome one formula.")
+        found[f"{label}:"] = own
+    sizes = {own.class_set: len(own.request.own_formulas["count"]) for own in found.values()}
+    if math.prod(sizes.values()) > MAX_CLASSES:
+        raise InputError(
+            f"The outcomes' classes have {math.prod(sizes.values()):,} combinations, and the limit is "
+            f"{MAX_CLASSES}. Use fewer, or leave `classes` out of `joint` so that outcomes share them."
+        )
+    if len(sizes) > 1 and (request.correlated or request.never_users):
+        argument = "correlated" if request.correlated else "never_users"
+        raise InputError(
+            f"`{argument}` needs outcomes that share their classes. Leave `classes` out of `joint`."
+        )
+    return found
+
+
+def further_classes(joint: Any) -> list[int]:
+    """The sizes of the sets of classes that its outcomes have to themselves."""
+    sizes = [entry["classes"] for entry in joint_entries(joint) if entry.get("classes") is not None]
+    return [check_whole("classes", size, 1, MAX_CLASSES) for size in sizes]
+
+
+def joint_entries(joint: Any) -> list[dict[str, Any]]:
+    entries = [{"formula": one} if isinstance(one, str) else one for one in as_texts(joint or ())]
+    if not all(isinstance(entry, Mapping) and "formula" in entry for entry in entries):
+        raise InputError('`joint` must look like [{"formula": "cocaine ~ time", "family": "nbinom2"}].')
+    if len(entries) >= MAX_OUTCOMES:
+        raise InputError(f"The model has {len(entries) + 1:,} outcomes, and the limit is {MAX_OUTCOMES}.")
+    if unknown := [key for entry in entries for key in entry if key not in JOINT_KEYS]:
+        raise InputError(f"`joint` sets `{unknown[0]}`. An outcome may set {', '.join(JOINT_KEYS)}.")
+    return list(map(dict, entries))
+
+
 def _parse(request: Request) -> dict[str, list[Any]]:
     family = FAMILIES[check_choice("family", request.family, FAMILIES)]
     never = int(check_flag("never_users", request.never_users))
@@ -134,7 +228,7 @@ def _parse(request: Request) -> dict[str, list[Any]]:
                 f"`{argument}` lists {len(texts)} formulas for {classes - never} classes"
                 f"{' of users' if never else ''}. Give one formula, or one for each."
             )
-        pairs = zip_longest(texts, dots[never:])
+        pairs = itertools.zip_longest(texts, dots[never:])
         return [None] * never + [parse_formula(one, argument, outcome, dot) for one, dot in pairs]
 
     is_listed = _is_list(request.formula)
@@ -158,14 +252,12 @@ def _parse(request: Request) -> dict[str, list[Any]]:
             if formula.random or (formula.offsets and part == "membership"):
                 raise InputError(f"`{part}` has one value for each person: remove its random term or offset.")
             formulas[part] = [formula] * classes
-    if "membership" in formulas and classes == 1:
-        raise InputError("`membership` predicts the class, and there is one. Set `classes` to 2 or more.")
     if request.distal_family is not None and "distal" not in formulas:
         raise InputError("`distal_family` is given without a `distal` formula. Add one, or remove it.")
     return formulas
 
 
-def as_texts(texts: Any) -> tuple[str, ...]:
+def as_texts(texts: Any) -> tuple[Any, ...]:
     return tuple(texts) if _is_list(texts) else (texts,)
 
 

@@ -11,6 +11,7 @@ from jaxcount.api.intervals import Intervals
 from jaxcount.api.predictions import Predictions
 from jaxcount.api.prepare import Prepared
 from jaxcount.api.reporting import Reporting
+from jaxcount.api.sensitivity import Sensitivities
 from jaxcount.api.stepwise import Stepwise
 from jaxcount.api.storage import Storage
 from jaxcount.estimation.maximise import Plan, move_to_optimum
@@ -20,10 +21,11 @@ from jaxcount.estimation.threads import one_blas_thread
 from jaxcount.inference import classes
 from jaxcount.inference.estimates import make_estimates
 from jaxcount.inference.notes import fit_notes
+from jaxcount.inference.retention import retention_table
 from jaxcount.options import check_whole
 
 
-class Fit(Reporting, Figures, Diagnostics, Predictions, Intervals, Stepwise, Storage):
+class Fit(Reporting, Figures, Sensitivities, Diagnostics, Predictions, Intervals, Stepwise, Storage):
     """A fitted model. It is immutable, and its members are NumPy and pandas objects."""
 
     def optimum(self, number: int) -> "Fit":
@@ -56,7 +58,7 @@ def make_fit(
         estimates=estimates,
         loglik=summit.point.loglik,
         n_subjects=int(frequencies.sum()),
-        n_obs=int(frequencies[sample.person].sum()),
+        n_obs=prepared.n_obs,
         converged=summit.converged,
         notes=(*fit_notes(solution, estimates, prepared.rows), *prepared.rows.notes),
         starts=solution.account.starts,
@@ -70,6 +72,9 @@ def make_fit(
         seed=plan.seed,
         weights={name: column for name, column in weights.items() if column is not None},
         time=prepared.time,
+        retention=retention_table(prepared.model, estimates.values, sample, summit.point.posterior)
+        if sample.planned
+        else None,
         _arguments=arguments_to_json(prepared, plan),
         _fitted=Fitted(prepared, solution, plan),
     )

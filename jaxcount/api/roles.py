@@ -15,9 +15,10 @@ def roles_of(requests: Sequence[Request]) -> Roles:
     ]
     outcomes, counts = [], []
     for request in requests:
-        own = outcome_columns(request.distinct("count")[0])
-        outcomes += own
-        counts += own if is_counted(request.family) else []
+        for own in request.outcomes.values():
+            outcomes += outcome_columns(own.formula)
+            counts += outcome_columns(own.formula) if is_counted(own.request.family) else []
+        formulas += [request.hazard.formula] if request.hazard else []
         if "distal" in request.formulas and is_counted(request.distal_family):
             counts += outcome_columns(request.distinct("distal")[0])
     return formula_roles(formulas, outcomes, counts)

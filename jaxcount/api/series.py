@@ -1,12 +1,13 @@
 """Which models an enumeration or a study fits: a series over the numbers of classes, and its rivals."""
 
 import itertools
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import fields, replace
 from typing import Any
 
 from jaxcount.api.prepare import Prepared
-from jaxcount.api.request import BY_CLASS, MAX_CLASSES, Request
+from jaxcount.api.request import BY_CLASS, JOINT_KEYS, MAX_CLASSES, Request, further_classes
 from jaxcount.enumeration.rivals import rival_models
 from jaxcount.errors import InputError
 from jaxcount.estimation.maximise import FIRST_STARTS, Plan
@@ -69,7 +70,7 @@ def _counts(request: Request, classes: Any) -> list[int]:
 
 
 def _with_classes(request: Request, count: int) -> Request:
-    if count > 1:
+    if count > 1 or math.prod(further_classes(request.joint)) > 1:
         return replace(request, classes=count)
     return replace(request, classes=1, membership=None, never_users=False)
 
@@ -77,31 +78,41 @@ def _with_classes(request: Request, count: int) -> Request:
 def is_one_class_less(fewer: Model, more: Model) -> bool:
     """Whether `fewer`, of the same series, is the special case of `more` that lacks one class."""
     same_form = (fewer.distal_on_effects, fewer.never_users) == (more.distal_on_effects, more.never_users)
-    return same_form and fewer.classes == more.classes - 1
+    return same_form and fewer.class_shape == (more.class_shape[0] - 1, *more.class_shape[1:])
 
 
 def rival_requests(first: Prepared, requested: list[Request]) -> dict[str, Request]:
     """Of the first model, and not among those requested."""
-    subject, formula = first.model.subject, first.model.parts["count"].distinct[0].formula
+    subject, request = first.model.subject, first.request
     if subject is None:
         return {}
-    others = {
-        name: _listed(getattr(first.request, name))[:1] for name in BY_CLASS.values() if name != "formula"
-    }
-    plain = replace(
-        _with_classes(first.request, 1),
-        common=(),
-        fixed=None,
-        constraints=(),
-        **{name: own[0] for name, own in others.items() if own},
-    )
-    numeric = first.rows.frame[list(columns_of(*(variable.expression for variable in formula.variables)))]
-    numeric = numeric.select_dtypes(float)
-    time = first.time if first.time in numeric else likeliest_time(numeric, first.rows.person)
-    models = rival_models(formula, plain.family, subject, time)
-    rivals = {label: replace(plain, formula=text, family=family) for label, (text, family) in models.items()}
+    rivals: dict[str, list[dict[str, Any]]] = {}
+    for own in request.outcomes.values():
+        given = {key: value for key in JOINT_KEYS if (value := getattr(own.request, key)) is not None}
+        given |= {key: _listed(given[key])[0] for key in BY_CLASS.values() if key in given} | {
+            "classes": None
+        }
+        formula = own.request.distinct("count")[0]
+        rows = first.rows.of(str(formula.outcome))
+        numeric = rows.frame[list(columns_of(*(variable.expression for variable in formula.variables)))]
+        numeric = numeric.select_dtypes(float)
+        time = first.time if first.time in numeric else likeliest_time(numeric, rows.person)
+        models = rival_models(formula, given["family"], subject, time)
+        # The first outcome names the rivals. One that has no overdispersed family keeps its own.
+        for label, (text, family) in zip(
+            list(rivals or models), itertools.cycle(models.values()), strict=False
+        ):
+            rivals.setdefault(label, []).append(given | {"formula": text, "family": family})
+    plain = replace(_with_classes(replace(request, joint=()), 1), common=(), fixed=None, constraints=())
+    found = {}
+    for label, (own_arguments, *joint) in rivals.items():
+        # Each outcome's two effects are then an integral of their own.
+        correlated = request.correlated and not joint
+        found[label] = replace(
+            plain, **own_arguments | {"classes": 1}, joint=joint or (), correlated=correlated
+        )
     taken = list(map(_comparable, requested))
-    return {label: one for label, one in rivals.items() if _comparable(one) not in taken}
+    return {label: one for label, one in found.items() if _comparable(one) not in taken}
 
 
 def _comparable(request: Request) -> Request:

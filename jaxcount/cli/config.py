@@ -1,6 +1,7 @@
 """A command's settings, from its config and the options that override it."""
 
 import re
+import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeVar
@@ -70,13 +71,24 @@ def _from_text(name: str, value: Any) -> Any:
         return value[0]
     if name == "trials" and value.isdecimal():
         return int(value)
-    if name == "times":
+    if name in ("times", "planned_times"):
         return value.replace(",", " ").split()
+    if name == "joint":
+        return list(map(_joint_entry, value))
     if name == "fixed":
         return _fixed_values(value)
     if name in ("missing", "real"):
         return _codes(value)
     return value
+
+
+def _joint_entry(text: str) -> Any:
+    try:
+        return tomllib.loads(f"entry = {text}")["entry"] if text.lstrip().startswith("{") else text
+    except tomllib.TOMLDecodeError:
+        raise InputError(
+            f'--joint is {text!r}. Write a formula, or {{formula="z ~ time", family="nbinom2"}}.'
+        ) from None
 
 
 def _codes(entries: list[str]) -> Any:

@@ -80,6 +80,11 @@ def _begin(
         "report.html": settings.report is not False,
         "intervals.csv": settings.intervals,
         "predictions.csv": settings.predict,
+        "retention.csv": settings.dropout,
+        "sensitivity.csv": settings.sensitivity,
+        "conditional_shares.csv": any(
+            isinstance(own, dict) and "classes" in own for own in settings.joint or ()
+        ),
     }
     for part in _STEPWISE if settings.stepwise else ():
         asked |= dict.fromkeys([f"{part}.csv", f"{part}_tests.csv"], getattr(settings, part))
@@ -164,6 +169,10 @@ def _write_fit(fit: "Fit", results: Results) -> None:
     results.table("optima.csv", fit.optima)
     results.table("classification.csv", fit.classification)
     results.table("posterior.csv", fit.posterior.rename_axis(fit.estimates.model.subject or "row"))
+    if fit.retention is not None:
+        results.table("retention.csv", fit.retention)
+    if fit.estimates.model.further_classes:
+        results.table("conditional_shares.csv", fit.conditional_shares())
 
 
 def _follow_up(fit: "Fit", settings: FitSettings, new_rows: pd.DataFrame | None, results: Results) -> None:
@@ -175,13 +184,19 @@ def _follow_up(fit: "Fit", settings: FitSettings, new_rows: pd.DataFrame | None,
         results.attempt("--predict", lambda: _predict(fit, new_rows, results))
     if settings.stepwise:
         results.attempt("--stepwise", lambda: _stepwise(fit, settings, results))
+    if between := settings.sensitivity:
+        results.attempt("--sensitivity", lambda: _sensitivity(fit, between, results))
     if settings.intervals:
         results.attempt("--intervals", lambda: _intervals(fit, settings, results))
     results.finish()
 
 
 def _predict(fit: "Fit", rows: pd.DataFrame, results: Results) -> None:
-    table = pd.concat([rows, fit.predict(rows)], axis="columns")
+    each = [
+        fit.outcome(name).predict(rows).add_prefix(f"{name}_" * (len(fit.outcomes) > 1))
+        for name in fit.outcomes
+    ]
+    table = pd.concat([rows, *each], axis="columns")
     results.table("predictions.csv", table, None if results.folder else "Predicted population means")
 
 
@@ -197,6 +212,12 @@ def _stepwise(fit: "Fit", settings: FitSettings, results: Results) -> None:
             results.show(f"\n{result}")
             results.table(f"{part}.csv", result.params)
             results.table(f"{part}_tests.csv", result.tests)
+
+
+def _sensitivity(fit: "Fit", between: str, results: Results) -> None:
+    found = fit.dropout_sensitivity(between)
+    results.show(f"\n{found.summary()}")
+    results.table("sensitivity.csv", found.table)
 
 
 def _intervals(fit: "Fit", settings: FitSettings, results: Results) -> None:

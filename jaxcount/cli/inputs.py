@@ -62,9 +62,9 @@ def simulated_data(settings: SimulateSettings) -> pd.DataFrame:
     if settings.design is None:
         data = _file_data(settings)
     else:
-        shared = {key: model[key] for key in ("subject", "seed") if key in model}
+        shared = {key: model[key] for key in ("subject", "time", "seed") if key in model}
         data = make_design(**shared | settings.design.given())
-        model.setdefault("subject", data.columns[0])
+        model = {"subject": data.columns[0], "time": data.columns[1]} | model
     if settings.params is not None:
         return jaxcount.simulate(data=data, params=parameter_table(settings.params), **model)
     return jaxcount.simulate(data=data, **class_arguments(settings.classes or []), **model)

@@ -9,7 +9,11 @@ _MARKS = {
     "report.html": b'class="jaxcount"',
     "final.html": b'class="jaxcount"',
     "enumeration.csv": b"vlmr_p",
-    **dict.fromkeys(["intervals.csv", "predictions.csv", "membership.csv", "distal.csv"], b"ci_low,ci_high"),
+    "retention.csv": b"retention,observed,share",
+    "sensitivity.csv": b"delta_against",
+    "conditional_shares.csv": b"given_class",
+    "predictions.csv": b"ci_high",
+    **dict.fromkeys(["intervals.csv", "membership.csv", "distal.csv"], b"ci_low,ci_high"),
     **dict.fromkeys(["membership_tests.csv", "distal_tests.csv"], b"chi2,df,p_value"),
 }
 _START_BYTES = 1 << 16

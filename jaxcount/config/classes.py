@@ -28,9 +28,16 @@ def check_shares(classes: list[ClassSettings], membership: str | None, source: P
 
 def class_arguments(classes: list[ClassSettings]) -> dict[str, Any]:
     """The `params` of `simulate`, and its `shares` if the tables give any."""
-    params = {"params": [table.given(but=("share",)) for table in classes]}
+    params = {"params": list(map(_parts, classes))}
     shares = [table.share for table in classes]
     return {"shares": shares, **params} if len(classes) > 1 and set(shares) != {None} else params
+
+
+def _parts(table: ClassSettings) -> dict[str, Any]:
+    further = {
+        f"{label}:{part}": terms for label, own in (table.joint or {}).items() for part, terms in own.items()
+    }
+    return table.given(but=("share", "joint")) | further
 
 
 def parameter_table(path: str) -> pd.DataFrame:

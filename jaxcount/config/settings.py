@@ -81,6 +81,14 @@ class ModelSettings(Settings):
     membership: str | None = _option('Person covariates that predict the class: "~ age".', "FORMULA")
     distal: str | None = _option('A person-level outcome, such as "quit ~ 1".', "FORMULA")
     distal_family: str | None = _option("Its family, unless it has two values.", "NAME")
+    joint: list[dict[str, Any] | str] | None = _option(
+        'A further outcome: "z ~ time", or \'{formula="z ~ time", family="nbinom2"}\'. Repeatable.',
+        "OUTCOME",
+        Texts,
+    )
+    dropout: str | None = _option('The logit of leaving for good, such as "~ time + lag(y)".', "FORMULA")
+    planned_times: list[float] | None = _option("When persons were due, such as 0,6,12.", "T,T,...")
+    time: str | None = _option("The column of times, or a name for that of --wide or --date.", "COLUMN")
     seed: int | None = _option("The seed of the random starts and draws.", "N")
 
 
@@ -88,7 +96,6 @@ class ModelSettings(Settings):
 class FitArguments(ModelSettings):
     """The arguments of `fit`, apart from `data`."""
 
-    time: str | None = _option("The column of times, or a name for that of --wide or --date.", "COLUMN")
     repeats: bool | None = _option("Accept several rows for one person and time.", typed_as=bool)
     classes: int | None = _option("The number of latent classes.", "K")
     common: str | list[str] | None = _option(
@@ -132,6 +139,7 @@ class FitSettings(FitArguments):
         "Fit the classes first, then --membership and --distal by two_step, three_step, bch or pseudo_class.",
         "METHOD",
     )
+    sensitivity: str | None = _option("Vary the outcomes of those who left these two groups.", "COLUMN")
     predict: str | None = _option("Predict the population mean on the rows of this long file.", "FILE")
     posterior: str | None = _option("Also export the posteriors to this .csv, .sav or .dta file.", "FILE")
     report: bool | None = _option(
@@ -181,6 +189,9 @@ class ClassSettings(Settings):
     dispersion: dict[str, float] | None = None
     membership: dict[str, float] | None = None
     distal: dict[str, float] | None = None
+    dropout: dict[str, float] | None = None
+    # By further outcome, its parts.
+    joint: dict[str, Parts] | None = None
 
 
 @dataclass(frozen=True)
@@ -211,10 +222,14 @@ class StudySettings(Settings):
     alpha: float | None = None
 
 
-# The study has one seed, and its design names the person column.
+# The study has one seed, and its design names the columns of persons and times.
 _Model: Any = make_dataclass(
     "_Model",
-    [(key.name, key.type, None) for key in fields(ModelSettings) if key.name not in ("seed", "subject")],
+    [
+        (key.name, key.type, None)
+        for key in fields(ModelSettings)
+        if key.name not in ("seed", "subject", "time")
+    ],
     bases=(Settings,),
     frozen=True,
 )

@@ -1,7 +1,7 @@
 """The rows that a model uses: one mask over all of its columns."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, cast
 
@@ -41,6 +41,20 @@ class Rows:
     """The columns whose gaps were filled with the person's one value, in `source` too."""
     time: str | None = None
     """The column of times in `source`, where the user or `read` has named it."""
+    alternatives: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """With several outcomes, the columns that each needs. Every kept row is complete for at least one."""
+
+    def of(self, outcome: str) -> "Rows":
+        """Those that are complete for one outcome. All persons remain, with or without rows."""
+        needed = list(self.alternatives.get(outcome, ()))
+        return self.take(self.frame[needed].notna().to_numpy().all(axis=1)) if needed else self
+
+    def take(self, kept: np.ndarray) -> "Rows":
+        if kept.all():
+            return self
+        columns = {name: _used(values[kept]) for name, values in self.columns.items()}
+        frame = pd.DataFrame(columns, index=self.frame.index[kept], copy=False)
+        return replace(self, frame=frame, positions=self.positions[kept], person=self.person[kept])
 
     @cached_property
     def columns(self) -> Columns:
@@ -96,13 +110,17 @@ def select_rows(
     real: Codes = (),
     optional: Sequence[str] = (),
     carried: Collection[str] = (),
+    alternatives: Mapping[str, Sequence[str]] | None = None,
 ) -> Rows:
     """Clean the model's columns and keep the rows that are complete in `columns` and the subject.
 
     `data` is a pandas or polars frame, or a file's path. `numeric` columns must be numbers.
     `optional` columns may stay NaN and drop no row. General `missing` codes do not apply to the subject.
     `carried` columns may have been filled in on only some of a person's rows.
+    A row must also be complete in at least one of any `alternatives`.
     """
+    alternatives = dict(alternatives or {})
+    optional = [*optional, *(name for own in alternatives.values() for name in own)]
     wanted = list(dict.fromkeys([*columns, *optional, *numeric]))
     ids_too = wanted if subject is None or subject in wanted else [*wanted, subject]
     source = load_table(data, ids_too, subject, FileOptions(real=real))
@@ -128,7 +146,9 @@ def select_rows(
             if (donors := value_donors(cleaned[name], person)) is not None:
                 filled[name] = _fill(source, cleaned, name, donors)
         gaps |= {name: pd.isna(cleaned[name]) for name in filled if name in cleaned}
-    gaps = {name: gap for name, gap in gaps.items() if name in columns or name not in optional}
+    gaps = _of_no_outcome(gaps, alternatives) | {
+        name: gap for name, gap in gaps.items() if name in columns or name not in optional
+    }
     gaps |= {} if subject is None else {subject: person < 0}
     gaps = {name: gap for name, gap in gaps.items() if gap.any()}
 
@@ -165,7 +185,19 @@ def select_rows(
     frame = pd.DataFrame({name: _used(values) for name, values in cleaned.items()}, index=labels, copy=False)
     notes += [*filled.values(), *reading_notes(source, wanted)]
     notes += [note for name, values in cleaned.items() for note in label_notes(source, name, values)]
-    return Rows(source, frame, positions, person, subjects, tuple(notes), subject, missing, real, (*filled,))
+    declared = subject, missing, real, (*filled,)
+    return Rows(source, frame, positions, person, subjects, tuple(notes), *declared, None, alternatives)
+
+
+def _of_no_outcome(
+    gaps: Mapping[str, np.ndarray], alternatives: Mapping[str, Sequence[str]]
+) -> dict[str, np.ndarray]:
+    """The gaps of the rows that are complete in none of the `alternatives`."""
+    each = [{name: gaps[name] for name in own if name in gaps} for own in alternatives.values()]
+    if not all(each):
+        return {}
+    unusable = np.logical_and.reduce([np.logical_or.reduce(list(own.values())) for own in each])
+    return {name: gap & unusable for own in each for name, gap in own.items()}
 
 
 def _missing_codes(name: str, subject: str | None, missing: Codes, real: Codes) -> MissingCodes:

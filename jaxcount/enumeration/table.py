@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import pandas as pd
 
 from jaxcount.estimation.solution import Solution
-from jaxcount.inference.classes import empty_classes, twin_classes
+from jaxcount.inference.classes import by_set, empty_classes, twin_classes
 from jaxcount.inference.record import Record
 from jaxcount.likelihood.simulation import class_priors
 from jaxcount.model.spec import Model, Outcome
@@ -18,8 +18,12 @@ def table_row(label: str, rival: bool, record: Record, solution: Solution) -> di
     model, replications = record.estimates.model, record.replications
     return {
         "model": label,
-        "formula": "; ".join(coding.formula.text for coding in model.parts["count"].distinct),
-        "family": record.family,
+        "formula": "; ".join(
+            coding.formula.text
+            for own in model.repeated_outcomes
+            for coding in model.parts[own.name].distinct
+        ),
+        "family": "; ".join(dict.fromkeys(own.family.name for own in model.repeated_outcomes)),
         "classes": record.classes,
         "rival": rival,
         **{name: getattr(record, name) for name in _CRITERIA},
@@ -37,8 +41,8 @@ def _outcomes(model: Model) -> str:
         limits = {"floor": outcome.floor, "ceiling": outcome.ceiling}
         remarks = [] if outcome.family.support.is_whole else ["continuous"]
         remarks += [f"{name} {limit:g}" for name, limit in limits.items() if math.isfinite(limit)]
-        name = model.parts[outcome.name].distinct[0].formula.outcome
-        return f"{name} ({', '.join(remarks)})" if remarks else str(name)
+        name = model.label_of(outcome.name)
+        return f"{name} ({', '.join(remarks)})" if remarks else name
 
     return " + ".join(map(described, model.outcomes))
 
@@ -51,9 +55,13 @@ def _flags(record: Record, solution: Solution, replications: int) -> Iterator[st
         yield "not converged"
     if record.classes > 1 and replications < 2:
         yield "unreplicated"
-    if empty_classes(posterior, sample.weights):
+    if any(empty_classes(own, sample.weights) for own in by_set(record.estimates.model, posterior)):
         yield "empty"
-    if twin_classes(posterior, class_priors(record.estimates.values, sample), sample.weights):
+    sets = (
+        by_set(record.estimates.model, own)
+        for own in (posterior, class_priors(record.estimates.values, sample))
+    )
+    if any(twin_classes(*own, sample.weights) for own in zip(*sets, strict=True)):
         yield "twins"
 
 

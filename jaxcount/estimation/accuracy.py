@@ -125,7 +125,7 @@ def _raise_one(objective: Objective, point: Point, index: int, most: int) -> _Ru
     # The next rule is not exact either, so each comparison gets half of its share of the error.
     allowed = STABLE / 2 / np.count_nonzero(sizes)
     # Under zero inflation the curvature settles later than the value does.
-    strict = allowed / 10 if model.zero_part == "inflation" else allowed
+    strict = allowed / 10 if model.inflation_parts else allowed
 
     def compare(base: Point, count: int) -> tuple[Point, float]:
         other = objective.at(base.free, (*base.nodes[:index], count, *base.nodes[index + 1 :]))

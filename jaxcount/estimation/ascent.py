@@ -39,7 +39,7 @@ def climb_one_class(ranking: Ranking, given: np.ndarray, starts: Starts | None) 
             counts.append(objective.evaluations)
 
     climb_from(waiting)
-    if starts and layout.model.zero_part == "inflation":
+    if starts and layout.model.inflation_parts:
         best = max(points, key=attrgetter("loglik"))
         plain = starts.without_inflation(layout.params(best.free))
         if best.loglik - objective.at(layout.free(plain), nodes).loglik < _WEAK_INFLATION:

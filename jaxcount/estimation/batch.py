@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxcount.errors import InputError
 from jaxcount.estimation.devices import Device
+from jaxcount.model.samples import take_persons
 from jaxcount.model.spec import Sample
 
 MAX_DRAWS = 100_000
@@ -29,23 +30,10 @@ def one_by_one(sample: Sample) -> Sample:
     if (sample.weights == 1).all():
         return sample
     copies = sample.weights.astype(int)
-    if copies[sample.person].sum() > _MOST_EXPANDED_ROWS:
+    if (rows := sum(copies[own.person].sum() for own in sample.series.values())) > _MOST_EXPANDED_ROWS:
         raise InputError(
-            f"The frequency weights stand for {copies[sample.person].sum():,} rows, and a bootstrap takes at "
+            f"The frequency weights stand for {rows:,} rows, and a bootstrap takes at "
             f"most {_MOST_EXPANDED_ROWS:,}. With so many, use the Wald or profile intervals."
         )
-    persons = np.repeat(range(sample.size), copies)
-    rows = np.repeat(range(len(sample.y)), copies[sample.person])
-    copy = np.arange(len(rows)) - np.searchsorted(rows, rows)
-    person = (copies.cumsum() - copies)[sample.person[rows]] + copy
-    return subsample(replace(sample, weights=np.ones(sample.size)), persons, rows, person)
-
-
-def subsample(sample: Sample, persons: np.ndarray, rows: np.ndarray, person: np.ndarray) -> Sample:
-    """These `persons` and `rows`, which may repeat. `person` is each row's position in `persons`."""
-    designs = {
-        part: design.take(persons if part in ("distal", "membership") else rows)
-        for part, design in sample.designs.items()
-    }
-    distal, latent = (None if own is None else own[persons] for own in (sample.distal, sample.latent))
-    return Sample(sample.y[rows], person, designs, sample.weights[persons], distal, latent)
+    taken, ones = take_persons(sample, np.repeat(range(sample.size), copies)), np.ones(copies.sum())
+    return replace(taken, weights=ones, planned=taken.planned and replace(taken.planned, weights=ones))

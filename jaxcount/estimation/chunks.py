@@ -93,7 +93,7 @@ class Chunks:
         warm.found = {key: own for key, own in warm.found.items() if key[0] == free.tobytes()}
         warm.found[free.tobytes(), nodes] = modes
         # Where a posterior can have two peaks, the one found must not depend on earlier calls.
-        if self.model.zero_part != "inflation":
+        if not self.model.inflation_parts:
             warm.last = modes
         return results
 
@@ -130,7 +130,7 @@ def make_chunks(
     """For each data set, with programs that all share. Compiling begins at once."""
     model, rows, room = (
         layout.model,
-        max(len(sample.y) for sample in samples),
+        max(sample.rows for sample in samples),
         max(room, layout.model.classes),
     )
     # Such a fit takes far less time than compiling, so its programs should serve the next formula too.

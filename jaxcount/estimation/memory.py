@@ -26,9 +26,9 @@ def check_size(model: Model, sample: Sample, starts: int) -> None:
             f"The model has about {parameters:,} parameters, and the limit is {MAX_PARAMETERS:,}. "
             "Use fewer classes or terms, or merge levels."
         )
-    longest = int(np.bincount(sample.person).max())
+    longest = sum(int(np.bincount(own.person).max(initial=0)) for own in sample.series.values())
     values = {
-        "Use fewer terms or rows": 5 * len(sample.y) * (slots + 2),
+        "Use fewer terms or rows": 5 * sample.rows * (slots + 2),
         "Use fewer classes, terms or persons": 4 * sample.size * model.classes * parameters,
         "Use fewer terms, or shorter series": _ARRAYS_IN_A_HESSIAN * longest * parameters,
         "Use fewer starts": 3 * starts * parameters,

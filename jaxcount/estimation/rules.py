@@ -32,7 +32,8 @@ def rough_nodes(model: Model, asked: Nodes | None) -> Nodes:
     if model.classes == 1:
         # Laplace's approximation finds the one hill, except among zeros and ones.
         binary = [
-            model.zero_part in own.parts or model.link_of(own.parts[0]).top < np.inf for own in model.groups
+            any(model.link_of(part).top < np.inf for part in own.parts if part != "distal")
+            for own in model.groups
         ]
         counts = tuple(count if wanted else 1 for count, wanted in zip(counts, [*binary, False], strict=True))
     return tuple(map(min, counts, asked or counts))

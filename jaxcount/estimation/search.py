@@ -134,15 +134,18 @@ def sharing_pays(model: Model, sample: Sample, starts: int, room: int) -> bool:
 
 def _class_work(model: Model, sample: Sample) -> float:
     """Roughly the densities that one iteration evaluates for each class."""
-    if not model.effects:
-        return len(sample.y) / _ROWS_FOR_A_DENSITY
-    grids = zip(search_ladder(model, None)[0], dimensions(model), strict=True)
-    nodes = sum(count**size for count, size in grids if size)
-    # Poisson rows meet a random intercept only through their sum.
-    (first, *others), is_single = pieces_of(model.repeated, sample.y[:0]), len(model.effects) == 1
-    return nodes * (
-        2 * sample.size if first.density.pools_rows and is_single and not others else len(sample.y)
-    )
+    work = 0.0
+    for group, count in zip(model.groups, search_ladder(model, None)[0], strict=False):
+        outcomes = {model.outcome_of(part) for part in group.parts if part != "distal"}
+        rows = sum(len(sample.observed(outcome).y) for outcome in outcomes)
+        if not group.effects:
+            work += rows / _ROWS_FOR_A_DENSITY
+            continue
+        # Poisson rows meet a random intercept only through their sum.
+        pieces = [piece for outcome in outcomes for piece in pieces_of(outcome, sample.y[:0])]
+        is_pooled = len(group.effects) == len(pieces) == 1 and pieces[0].density.pools_rows
+        work += count ** len(group.effects) * (2 * sample.size if is_pooled else rows)
+    return work
 
 
 def _has_folds(model: Model, sample: Sample, tuning: Tuning) -> bool:

@@ -74,29 +74,35 @@ class Starts:
 
     def for_one_class(self) -> np.ndarray:
         """Zero inflation also starts from almost none, so that it does no worse than the plain model."""
-        inflated = "inflation" in self.layout.model.parts
+        inflated = self.layout.model.inflation_parts
         return np.array([self.centre, self.without_inflation(self.centre)] if inflated else [self.centre])
 
     def without_inflation(self, params: np.ndarray) -> np.ndarray:
-        return self._with_logits(params, np.full(len(self._inflation_design), -6.0))
+        for part, design in self._inflation_designs.items():
+            params = self._with_logits(params, part, np.full(len(design), -6.0))
+        return params
 
     def inflation_at_edges(self, params: np.ndarray) -> np.ndarray:
         """With structural zeros only at one end of a predictor, where weak inflation can have a peak."""
-        edges = [
-            sign * column for column in self._inflation_design.T if np.ptp(column) > 1e-6 for sign in (1, -1)
-        ]
-        logits = [_EDGE_SLOPE * (edge - edge.max()) - 1.5 for edge in edges[:_MOST_EDGES]]
-        return np.reshape([self._with_logits(params, own) for own in logits], (-1, *params.shape))
+        found = []
+        for part, design in self._inflation_designs.items():
+            edges = [sign * column for column in design.T if np.ptp(column) > 1e-6 for sign in (1, -1)]
+            logits = [_EDGE_SLOPE * (edge - edge.max()) - 1.5 for edge in edges[:_MOST_EDGES]]
+            found += [self._with_logits(params, part, own) for own in logits]
+        return np.reshape(found, (-1, *params.shape))
 
-    def _with_logits(self, params: np.ndarray, logits: np.ndarray) -> np.ndarray:
+    def _with_logits(self, params: np.ndarray, part: str, logits: np.ndarray) -> np.ndarray:
         changed = params.copy()
         # The design is orthonormal.
-        changed[:, self.layout.coefficients["inflation"]] = logits @ self._inflation_design / len(logits)
+        changed[:, self.layout.coefficients[part]] = logits @ self._inflation_designs[part] / len(logits)
         return changed
 
     @cached_property
-    def _inflation_design(self) -> np.ndarray:
-        return self._regression("inflation", _evenly(len(self.sample.y), _POOLED_ROWS)).design
+    def _inflation_designs(self) -> dict[str, np.ndarray]:
+        return {
+            part: self._regression(part, _evenly(len(self.sample.designs[part].offset), _POOLED_ROWS)).design
+            for part in self.layout.model.inflation_parts
+        }
 
     def draw(self, seed: Seed, first: int, count: int) -> np.ndarray:
         """[start, class, parameter] for the indices from `first`."""
@@ -112,22 +118,21 @@ class Starts:
 
         The first cut leaves two equal halves, so that the search cannot end below the smaller model.
         """
-        layout = self.layout
-        logit = layout.coefficients["membership"].start
-        whole = np.zeros((len(fewer), layout.origin.shape[1]))
-        whole[:, : fewer.shape[1]] = fewer
+        layout, model = self.layout, self.layout.model
+        logit, size = layout.coefficients["membership"].start, layout.origin.shape[1]
+        # Where outcomes have classes of their own, a class of the first is cut in all its combinations.
+        whole = np.pad(fewer, ((0, 0), (0, size - fewer.shape[1]))).reshape(
+            model.class_shape[0] - 1, -1, size
+        )
+        axes = [i for own in model.repeated_outcomes if own.class_set == 0 for i in self._growth_of(own)[:4]]
         cuts: list[tuple[int, list[int]]] = [(-1, [])]
-        cuts += [
-            (klass, [axis])
-            for klass in range(layout.model.never_users, len(fewer))
-            for axis in self._growth[:4]
-        ]
+        cuts += [(klass, [axis]) for klass in range(model.never_users, len(whole)) for axis in axes]
         params = np.array([[*whole, whole[klass]] for klass, _ in cuts])
         for start, (klass, axis) in zip(params, cuts, strict=True):
-            halves = [klass % len(fewer), len(fewer)]
-            start[halves, logit] -= np.log(2)
-            start[np.ix_(halves, axis)] += [[-0.3], [0.3]]
-        return layout.params(layout.free(params))
+            for half, shift in ((klass % len(whole), -0.3), (-1, 0.3)):
+                start[half, :, logit] -= np.log(2)
+                start[half, :, axis] += shift
+        return layout.params(layout.free(params.reshape(len(cuts), -1, size)))
 
     def _block(self, rng: np.random.Generator) -> np.ndarray:
         layout = self.layout
@@ -142,7 +147,18 @@ class Starts:
                 self._set_dispersion(params, outcome, outcome.family.dispersion.varied(rng, shape))
         if layout.model.effects and not layout.can_collapse:
             self._isolate_outliers(rng, params[_OUTLIER_TURN - 1 :: _OUTLIER_TURN])
-        return params
+        return self._combined(rng, params) if layout.model.further_classes else params
+
+    def _combined(self, rng: np.random.Generator, params: np.ndarray) -> np.ndarray:
+        """Each set of classes takes as many of those that were drawn as it has, for all its combinations."""
+        model, combined = self.layout.model, params.copy()
+        starts = np.arange(len(params))[:, None]
+        orders = [rng.random(params.shape[:2]).argsort(axis=1) for _ in model.class_shape]
+        for group, block in zip(model.groups, self.layout.blocks, strict=True):
+            if (own := model.outcome_of(group.parts[0]).class_set) is not None:
+                taken = orders[own][:, model.own_classes(group.parts[0])]
+                combined[:, :, block] = params[starts, taken][:, :, block]
+        return combined
 
     def _set_dispersion(self, params: np.ndarray, outcome: Outcome, coordinates: np.ndarray) -> None:
         """The same on every row, even where it has a formula."""
@@ -150,7 +166,8 @@ class Starts:
         if part is None:
             params[..., layout.dispersions[outcome.name]] = coordinates
             return
-        design = self.sample.designs[part].take(_evenly(len(self.sample.y), _ROWS_FOR_ONE_CLASS))
+        design = self.sample.designs[part]
+        design = design.take(_evenly(len(design.offset), _ROWS_FOR_ONE_CLASS))
         whitened = design.fixed @ layout.whiten_fixed[part]
         logs = np.log(
             outcome.family.dispersion.natural(coordinates) * layout.slots.scales.get(outcome.name, 1)
@@ -206,7 +223,10 @@ class Starts:
 
     @cached_property
     def _growth(self) -> list[int]:
-        return [i for part in _mean_parts(self.layout.model.repeated) for i in self.layout.coefficients[part]]
+        return [i for outcome in self.layout.model.repeated_outcomes for i in self._growth_of(outcome)]
+
+    def _growth_of(self, outcome: Outcome) -> list[int]:
+        return [i for part in _mean_parts(outcome) for i in self.layout.coefficients[part]]
 
     @cached_property
     def _sds(self) -> list[int]:
@@ -218,21 +238,23 @@ class Starts:
     @cached_property
     def _persons(self) -> tuple[np.ndarray, np.ndarray]:
         """Some persons' own shrunken coefficients [person, column], and the precision of each."""
-        size = len(self._growth)
-        lengths = np.bincount(self.sample.person)
-        chosen = _evenly(len(lengths), int(np.clip(1e7 // max(size, 1) ** 2, 20, _PERSONS)))
-        means = np.bincount(self.sample.person, self.sample.y) / lengths
-        chosen = np.union1d(chosen, np.argsort(means, kind="stable")[-_HIGHEST_PERSONS:])
-        first, length = (lengths.cumsum() - lengths)[chosen, None], lengths[chosen, None]
-        steps = np.arange(min(length.max(), _ROWS_OF_A_PERSON))
-        within = np.minimum(steps * np.maximum(length / len(steps), 1), length - 1).astype(int)
-        rows = np.argsort(self.sample.person, kind="stable")[first + within]
-        coefficients, precision, column = np.zeros((len(rows), size)), np.zeros((len(rows), size, size)), 0
-        for part in _mean_parts(self.layout.model.repeated):
-            prior = self.centre[0, self.layout.coefficients[part]]
-            own = slice(column, column := column + len(prior))
-            regression = self._regression(part, rows, steps < length)
-            coefficients[:, own], precision[:, own, own] = regression.fit(prior, _SHRINKAGE, steps=5)
+        size, sample, outcomes = len(self._growth), self.sample, self.layout.model.repeated_outcomes
+        chosen = _evenly(sample.size, int(np.clip(1e7 // max(size, 1) ** 2, 20, _PERSONS)))
+        for y, person, _ in map(sample.observed, outcomes):
+            means = np.bincount(person, y) / np.maximum(np.bincount(person), 1)
+            chosen = np.union1d(chosen, np.argsort(means, kind="stable")[-_HIGHEST_PERSONS:])
+        coefficients, precision, column = (
+            np.zeros((len(chosen), size)),
+            np.zeros((len(chosen), size, size)),
+            0,
+        )
+        for outcome in outcomes:
+            rows, present = _rows_of(chosen, sample.observed(outcome).person, sample.size)
+            for part in _mean_parts(outcome):
+                prior = self.centre[0, self.layout.coefficients[part]]
+                own = slice(column, column := column + len(prior))
+                regression = self._regression(part, rows, present)
+                coefficients[:, own], precision[:, own, own] = regression.fit(prior, _SHRINKAGE, steps=5)
         return coefficients, precision
 
     def _regression(self, part: str, rows: np.ndarray, present: np.ndarray | float = 1.0) -> _Regression:
@@ -241,12 +263,21 @@ class Starts:
         y, _, trials = (values[rows] for values in self.sample.observed(outcome))
         weight, link = ~np.isnan(y) * present, outcome.link_of(part)
         if part == outcome.zero_part:
-            y, trials = 1.0 * (y > 0) if part == "nonzero" else 0.6 * (y == 0) + 0.02, np.ones(y.shape)
+            y, trials = 1.0 * (y > 0) if outcome.has_hurdle else 0.6 * (y == 0) + 0.02, np.ones(y.shape)
         elif outcome.zero_part:
-            weight = weight * np.where(y > 0, 1, 0.3 * (outcome.zero_part == "inflation"))
+            weight = weight * np.where(y > 0, 1, 0.3 * (outcome.is_inflated))
         y, whitened = np.nan_to_num(y) / scale, design.fixed[rows] @ layout.whiten_fixed[part]
         share, offset = y / np.maximum(trials, 1), design.offset[rows] / scale
         return _Regression(link, whitened, share, offset, weight * trials, link.pulled_in(y, trials))
+
+
+def _rows_of(chosen: np.ndarray, person: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """[person, step]: rows that are spread over each chosen person's series, and which are not padding."""
+    lengths = np.bincount(person, minlength=size)
+    first, length = (lengths.cumsum() - lengths)[chosen, None], lengths[chosen, None]
+    steps = np.arange(min(length.max(), _ROWS_OF_A_PERSON))
+    within = np.minimum(steps * np.maximum(length / len(steps), 1), length - 1).astype(int)
+    return np.argsort(person, kind="stable")[first + within], steps < length
 
 
 def _mean_parts(outcome: Outcome) -> list[str]:

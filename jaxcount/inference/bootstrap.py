@@ -1,7 +1,6 @@
 """Parametric bootstraps. A draw depends only on the seed and its number, and draws are fitted as a batch."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +9,7 @@ from jaxcount.estimation.batch import group_size, in_groups, one_by_one
 from jaxcount.estimation.maximise import Estimator, Plan, Task
 from jaxcount.estimation.search import sharing_pays
 from jaxcount.estimation.solution import Solution
-from jaxcount.likelihood.simulation import draw_sample
+from jaxcount.likelihood.simulation import draw_outcomes, with_outcomes
 from jaxcount.model.spec import Sample
 
 # Two statistics this close are a tie: both models found the same solution.
@@ -30,14 +29,16 @@ def bootstrap_parameters(
     failed = np.full(layout.slots.active.shape, np.nan)
 
     def work(numbers: range) -> np.ndarray:
-        samples = [_draw(solution, design, seed, number) for number in numbers]
+        samples = [
+            with_outcomes(layout.model, design, _draw(solution, design, seed, number)) for number in numbers
+        ]
         task = Task(None, [solution.params], relabel=False)
         found = _refit(solution, samples, None, [task] * len(samples), done)
         # A spurious maximum has no place among the estimates.
         kept = [one if one and not one.is_spurious else None for one in found]
         return np.array([layout.raw(one.summit.point.free) if one else failed for one in kept])
 
-    return in_groups(draws, group_size(len(design.y), solution.objective.device), work)
+    return in_groups(draws, group_size(design.rows, solution.objective.device), work)
 
 
 def bootstrap_test(
@@ -51,9 +52,12 @@ def bootstrap_test(
     more_classes = len(larger.params) > len(null.params)
 
     def work(numbers: range) -> np.ndarray:
-        samples = [_draw(null, design, seed, number) if number else design for number in numbers]
-        smaller = _refit(null, samples, starts, [Task((seed, number), [null.params]) for number in numbers])
-        samples = [replace(larger_design, y=sample.y, distal=sample.distal) for sample in samples]
+        drawn = [_draw(null, design, seed, number) if number else None for number in numbers]
+        for_null, samples = (
+            [with_outcomes(fit.objective.layout.model, own, one) if one else own for one in drawn]
+            for fit, own in ((null, design), (larger, larger_design))
+        )
+        smaller = _refit(null, for_null, starts, [Task((seed, number), [null.params]) for number in numbers])
         tasks = [
             Task((seed, number), fewer=one.params if one else None)
             if more_classes
@@ -65,18 +69,19 @@ def bootstrap_test(
             [2 * (b.summit.point.loglik - a.summit.point.loglik) if a and b else np.nan for a, b in pairs]
         )
 
-    size = group_size(len(design.y), null.objective.device)
+    size = group_size(design.rows, null.objective.device)
     observed, *drawn = np.maximum(in_groups(draws + 1, size, work), 0)
     usable = np.array(drawn)[~np.isnan(drawn)]
     p_value = (1 + np.count_nonzero(usable >= observed - TIE)) / (len(usable) + 1)
     return BootstrapTest(np.nan if np.isnan(observed) else float(p_value), draws - len(usable))
 
 
-def _draw(solution: Solution, design: Sample, seed: int, number: int) -> Sample:
+def _draw(solution: Solution, design: Sample, seed: int, number: int) -> dict[str, np.ndarray]:
     layout = solution.objective.layout
     values = layout.slots.values(layout.raw(solution.summit.point.free))
     # The last word keeps these streams apart from that of a data set simulated with the same seed.
-    return draw_sample(layout.model, values, design, np.random.default_rng([seed, number, 1]))[0]
+    rng = np.random.default_rng([seed, number, 1])
+    return draw_outcomes(layout.model, values, design.planned or design, rng).outcomes
 
 
 def _refit(

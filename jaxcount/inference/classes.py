@@ -3,12 +3,20 @@
 import numpy as np
 import pandas as pd
 
+from jaxcount.model.spec import Model
+
 _EMPTY = 0.5
 _TWINS = 0.02
 
 
 def class_shares(posterior: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return weights @ posterior / weights.sum()
+
+
+def by_set(model: Model, chances: np.ndarray) -> list[np.ndarray]:
+    """From [person, class] to [person, own class], for each of the model's sets of classes."""
+    cells, sets = chances.reshape(len(chances), *model.class_shape), range(1, len(model.class_shape) + 1)
+    return [cells.sum(axis=tuple(other for other in sets if other != axis)) for axis in sets]
 
 
 def total_entropy(posterior: np.ndarray, weights: np.ndarray) -> float:

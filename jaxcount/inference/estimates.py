@@ -14,12 +14,12 @@ from jaxcount.inference.complex_steps import slopes_along
 from jaxcount.model.layout import Layout
 from jaxcount.model.restrictions import Restrictions
 from jaxcount.model.slots import Slot, Slots
-from jaxcount.model.spec import Model, Values
+from jaxcount.model.spec import Model, Values, role_of
 
 # Standardised parameters are of order 1, and information below this is a standard error above 100.
 FLAT = 1e-4
 _AT_ZERO = 1e-3
-_PARTS = ("count", "nonzero", "inflation", "random", "dispersion", "membership", "distal")
+_PARTS = ("count", "nonzero", "inflation", "random", "dispersion", "dropout", "membership", "distal")
 
 
 @dataclass(frozen=True)
@@ -70,16 +70,21 @@ class Estimates:
     @cached_property
     def rows(self) -> list[tuple[int, int, int]]:
         """For each row of the table: its class label (0 if common), and the class and slot that hold it."""
-        source, active, found = self.restrictions.sources[0], self.slots.active, []
-        for position, slot in enumerate(self.slots.slots):
-            owners = np.flatnonzero(active[:, position])
+        slots, source, found = self.slots, self.restrictions.sources[0], []
+        for position, slot in enumerate(slots.slots):
+            owners = slots.owners(position)
             if slot.part == "membership":
                 owners = owners[owners != self.reference]
             elif len(owners) > 1 and source[owners[0], position] == source[owners[1], position] >= 0:
                 found.append((0, int(owners[0]), position))
                 continue
-            found += [(int(klass) + 1, int(klass), position) for klass in owners]
-        return sorted(found, key=lambda row: (row[0], _PARTS.index(self.slots.slots[row[2]].part), row[2]))
+            found += [(int(slots.own_classes[klass, position]) + 1, int(klass), position) for klass in owners]
+        labels = [self.model.label_of(own.name) for own in self.model.repeated_outcomes] + [""]
+        places = [
+            (labels.index(slots.outcome_label(slot)), _PARTS.index(role_of(slot.part)))
+            for slot in slots.slots
+        ]
+        return sorted(found, key=lambda row: (row[0], places[row[2]], row[2]))
 
     def of_rows(self, raw: np.ndarray) -> np.ndarray:
         """[..., row]: the table's estimates at any raw parameters."""
@@ -113,6 +118,20 @@ class Estimates:
             "ci_high": from_scale(centre + margin, scales),
         }
         return pd.DataFrame(columns, copy=False)
+
+    def by_outcome(self, table: pd.DataFrame) -> pd.DataFrame:
+        """Among several outcomes, a table's `part` such as "cocaine:count" becomes an `outcome` and a `part`."""
+        if not self.model.is_joint:
+            return table
+        slots = self.slots
+        by_part = {slot.part: slots.outcome_label(slot) for slot in slots.slots}
+        by_part |= {part: self.model.label_of(part) for part in self.model.row_parts}
+        of_effects = {slot.term: slots.outcome_label(slot) for slot in slots.slots if slot.part == "random"}
+        pairs = zip(table["part"], table["term"], strict=True)
+        labels = [of_effects[term] if part == "random" else by_part[part] for part, term in pairs]
+        table = table.assign(part=table["part"].map(role_of))
+        table.insert(list(table).index("part"), "outcome", labels)
+        return table
 
 
 def wald_scale(slot: Slot) -> str:

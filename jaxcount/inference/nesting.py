@@ -6,19 +6,19 @@ from jaxcount.errors import InputError
 from jaxcount.estimation.objective import Objective
 from jaxcount.model.layout import Layout
 from jaxcount.model.padding import distinct_rows
-from jaxcount.model.spec import Sample
+from jaxcount.model.samples import series_of
+from jaxcount.model.spec import Sample, role_of
 
 _ROWS_COMPARED = 5000
 
 
 def same_outcomes(one: Sample, other: Sample) -> bool:
-    if (one.distal is None) != (other.distal is None):
+    if (one.distal is None) != (other.distal is None) or one.series.keys() != other.series.keys():
         return False
-    pairs = [
-        (one.y, other.y),
-        (one.weights[one.person], other.weights[other.person]),
-        (one.distal, other.distal),
-    ]
+    pairs = [(one.distal, other.distal)]
+    for name, own in one.series.items():
+        theirs = other.series[name]
+        pairs += [(own.y, theirs.y), (one.weights[own.person], other.weights[theirs.person])]
     return all(a is None or b is None or np.array_equal(a, b, equal_nan=True) for a, b in pairs)
 
 
@@ -28,23 +28,22 @@ def boundary_count(smaller: Objective, larger: Objective) -> int:
     Refuses models that are not nested. Parameters that vanish with another count as on the boundary.
     """
     small, large = smaller.layout.model, larger.layout.model
-    if small.classes != large.classes:
+    if small.class_shape != large.class_shape:
         raise InputError(
             "The fits have different numbers of classes, and their likelihood ratio has no chi-square "
             "distribution. Use enumerate_classes(..., blrt=199)."
         )
     new_parts = {*large.parts} - {*small.parts, "membership"}
-    _require(large.family.contains(small.family), "their families differ")
-    trials, other_trials = (
-        own.sample.observed(own.layout.model.repeated).trials for own in (smaller, larger)
-    )
-    limits = {(model.repeated.floor, model.repeated.ceiling) for model in (small, large)}
-    _require(
-        np.array_equal(trials, other_trials) and len(limits) == 1, "their trials, floors or ceilings differ"
-    )
+    pairs = [(own, large.outcome_of(own.name)) for own in small.repeated_outcomes]
+    for own, other in pairs:
+        _require(other.family.contains(own.family), "their families differ")
+        _require(own.class_set == other.class_set, "their outcomes share different classes")
+        trials = smaller.sample.observed(own).trials, larger.sample.observed(other).trials
+        is_alike = np.array_equal(*trials) and (own.floor, own.ceiling) == (other.floor, other.ceiling)
+        _require(is_alike, "their trials, floors or ceilings differ")
     _require(small.distal_family == large.distal_family, "their distal families differ")
     _require(
-        set(small.parts) <= set(large.parts) and new_parts <= {"inflation", "dispersion"},
+        set(small.parts) <= set(large.parts) and set(map(role_of, new_parts)) <= {"inflation", "dispersion"},
         "their parts differ",
     )
     _require(small.never_users == large.never_users, "only one has a class of never users")
@@ -53,13 +52,13 @@ def boundary_count(smaller: Objective, larger: Objective) -> int:
         not grouped or np.array_equal(smaller.sample.person, larger.sample.person), "their persons differ"
     )
     sources, keys = larger.layout.restrictions.sources[0], _constraints_by_name(smaller)
-    parts = [part for part in small.parts if part != small.repeated.trials_part]
-    if "dispersion" in new_parts:
-        dispersion = large.family.dispersion
-        if small.family == large.family or not dispersion.has_boundary:
+    parts = [part for part in small.parts if role_of(part) != "trials"]
+    for own, other in pairs:
+        dispersion, part = other.family.dispersion, str(other.dispersion_part)
+        if part in new_parts and (own.family == other.family or not dispersion.has_boundary):
             # The smaller model's one dispersion, or its plain family, is then a value of the formula.
-            parts, new_parts = [*parts, "dispersion"], new_parts - {"dispersion"}
-            keys.pop(("dispersion", f"dispersion:{dispersion.name}"), None)
+            parts, new_parts = [*parts, part], new_parts - {part}
+            keys.pop(("dispersion", f"{part}:{dispersion.name}"), None)
     for part in new_parts:
         # The smaller model is the limit as this predictor moves off on every row together.
         slopes = _predictors(larger, larger, part)[0][:, 1:]
@@ -77,6 +76,11 @@ def boundary_count(smaller: Objective, larger: Objective) -> int:
         slot = larger.layout.slots.slots[position]
         own = keys.pop(key, (np.full(small.classes, -1), np.zeros(small.classes)))
         if slot.kind == "coefficient" and slot.owner not in new_parts:
+            # Slopes on latent effects have no design, by whose span the others were compared.
+            _require(
+                slot.owner in (*large.parts, "membership") or _frees(own, theirs),
+                f"`{slot.term}` is freer in the smaller",
+            )
             continue
         _require(_frees(own, theirs), f"`{slot.term}` is freer in the smaller")
         if slot.kind == "coefficient" or slot.is_sd or larger.layout.slots.has_boundary(slot):
@@ -88,7 +92,8 @@ def boundary_count(smaller: Objective, larger: Objective) -> int:
             at_edge |= set(sources[is_perfect, position])
     for key, (source, constants) in keys.items():
         _require(
-            key[0] == "coefficient" or not ((source >= 0) | (constants != 0)).any(),
+            (key[0] == "coefficient" and ":latent(" not in key[1])
+            or not ((source >= 0) | (constants != 0)).any(),
             "their random terms are not nested",
         )
     return len(at_edge)
@@ -152,22 +157,20 @@ def _predictors(smaller: Objective, larger: Objective, part: str) -> list[np.nda
             values = whitened @ affine[:, layout.coefficients[part]]
             values[..., 0] += design.offset[rows]
         else:
-            values = np.repeat(_log_dispersions(layout, affine)[:, None], len(rows), axis=1)
-        found.append(
-            values[layout.model.never_users and part in larger.layout.model.row_parts :].reshape(
-                -1, affine.shape[2]
-            )
-        )
+            values = np.repeat(_log_dispersions(layout, affine, part)[:, None], len(rows), axis=1)
+        found.append(values[~larger.layout.model.unused(part)].reshape(-1, affine.shape[2]))
     return found
 
 
-def _log_dispersions(layout: Layout, affine: np.ndarray) -> np.ndarray:
-    """[class, 1 + free] of a model with one dispersion in each class, or with none."""
-    if "count" not in layout.dispersions:
+def _log_dispersions(layout: Layout, affine: np.ndarray, part: str) -> np.ndarray:
+    """[class, 1 + free] of an outcome with one dispersion in each class, or with none."""
+    name = series_of(part)
+    if name not in layout.dispersions:
         return np.zeros_like(affine[:, 0])
-    own = affine[:, layout.dispersions["count"]].copy()
-    held = np.log(
-        layout.model.family.dispersion.natural(own[:, 0]) * layout.slots.scales.get("count", 1) + 1e-300
+    own, dispersion = (
+        affine[:, layout.dispersions[name]].copy(),
+        layout.model.outcome_of(name).family.dispersion,
     )
+    held = np.log(dispersion.natural(own[:, 0]) * layout.slots.scales.get(name, 1) + 1e-300)
     own[:, 0] = np.where(own[:, 1:].any(axis=1), 0, held)
     return own

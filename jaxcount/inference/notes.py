@@ -10,13 +10,13 @@ from jaxcount.data.wording import counted, show
 from jaxcount.estimation.accuracy import STABLE
 from jaxcount.estimation.maximise import WANTED_REPLICATIONS
 from jaxcount.estimation.solution import Solution, passed_over, spurious_reasons
-from jaxcount.inference.classes import empty_classes, twin_classes
+from jaxcount.inference.classes import by_set, empty_classes, twin_classes
 from jaxcount.inference.estimates import Estimates
 from jaxcount.likelihood.families import FAMILIES
 from jaxcount.likelihood.simulation import class_priors
 from jaxcount.model.evaluation import Evaluator
 from jaxcount.model.expressions import Column, columns_of
-from jaxcount.model.spec import Model, Sample
+from jaxcount.model.spec import Model, Sample, role_of
 
 _MOST_NAMED = 8
 # Fewer structural zeros than this are none.
@@ -26,13 +26,12 @@ _GLIMPSE = 1000
 
 
 def fit_notes(solution: Solution, estimates: Estimates, rows: Rows) -> list[str]:
-    return [
-        *_of_search(solution),
-        *_of_classes(solution, estimates),
-        *separation_notes(estimates.model, rows, solution.objective.sample),
-        *_of_inflation(solution, estimates),
-        *_of_parameters(estimates),
-    ]
+    notes, sample = [*_of_search(solution), *_of_classes(solution, estimates)], solution.objective.sample
+    for model in estimates.model.each_focus():
+        label = model.label_of(model.focus)
+        own = [*separation_notes(model, rows.of(label), sample), *_of_inflation(model, sample, estimates)]
+        notes += [f"`{label}`: {note}" if model.is_joint else note for note in own]
+    return [*notes, *_of_parameters(estimates)]
 
 
 def _of_search(solution: Solution) -> Iterator[str]:
@@ -75,10 +74,15 @@ def _of_classes(solution: Solution, estimates: Estimates) -> Iterator[str]:
     if estimates.model.classes == 1:
         return
     sample, posterior = solution.objective.sample, solution.summit.point.posterior
-    for klass in empty_classes(posterior, sample.weights):
-        yield f"Class {klass} is empty. Fit fewer classes."
-    for a, b in twin_classes(posterior, class_priors(estimates.values, sample), sample.weights):
-        yield f"Classes {a} and {b} are twins: the data cannot tell them apart. Fit fewer classes."
+    model, prior = estimates.model, class_priors(estimates.values, sample)
+    for axis, (own, before) in enumerate(zip(by_set(model, posterior), by_set(model, prior), strict=True)):
+        of = f" of `{model.label_of(model.leader_of(axis).name)}`" * bool(model.further_classes)
+        for klass in empty_classes(own, sample.weights):
+            yield f"Class {klass}{of} is empty. Fit fewer classes."
+        for a, b in twin_classes(own, before, sample.weights):
+            yield f"Classes {a} and {b}{of} are twins: the data cannot tell them apart. Fit fewer classes."
+    if model.further_classes and (empty := empty_classes(posterior, sample.weights)):
+        yield f"Nobody has the combination {_some(list(map(str, empty)))} of the outcomes' classes, so its share has no interval."
 
 
 def separation_notes(model: Model, rows: Rows, sample: Sample) -> Iterator[str]:
@@ -89,7 +93,7 @@ def separation_notes(model: Model, rows: Rows, sample: Sample) -> Iterator[str]:
     edges = [only_zeros] if outcome.family.support.is_whole else []
     if outcome.family.support.is_binary:
         edges.append(no_zeros)
-    if outcome.zero_part == "nonzero":
+    if outcome.has_hurdle:
         edges.append(("has only ones among its positive counts", y > 1))
     # A zero part can account for any zeros.
     is_excused = (y == 0) & bool(outcome.zero_part)
@@ -109,9 +113,11 @@ def separation_notes(model: Model, rows: Rows, sample: Sample) -> Iterator[str]:
                 (y < outcome.ceiling) & ~is_excused,
             )
         )
-    exceptions = {"count": edges} | ({outcome.zero_part: [only_zeros, no_zeros]} if outcome.zero_part else {})
+    exceptions = {outcome.name: edges} | (
+        {outcome.zero_part: [only_zeros, no_zeros]} if outcome.zero_part else {}
+    )
     for part in exceptions:
-        consequence = f"so the {part} part has no finite estimate there (separation)."
+        consequence = f"so the {role_of(part)} part has no finite estimate there (separation)."
         if faults := [fault for fault, exception in exceptions[part] if not exception.any()]:
             yield f"The outcome {faults[0]}, {consequence}"
             continue
@@ -158,23 +164,27 @@ def _groupings(model: Model, part: str, rows: Rows) -> Iterator[tuple[str, np.nd
                 yield name, second, labels
 
 
-def _of_inflation(solution: Solution, estimates: Estimates) -> Iterator[str]:
-    model, sample = estimates.model, solution.objective.sample
-    if model.zero_part != "inflation":
+def _of_inflation(model: Model, sample: Sample, estimates: Estimates) -> Iterator[str]:
+    if not model.repeated.is_inflated:
         return
-    design, values = sample.designs["inflation"], estimates.values
-    spread = np.linalg.norm(design.random @ values.loadings[:, model.effects_of("inflation")], axis=2)
-    logits = values.coefficients["inflation"] @ design.fixed.T + design.offset + spread**2 / 2
+    part = str(model.repeated.zero_part)
+    design, values = sample.designs[part], estimates.values
+    spread = np.linalg.norm(design.random @ values.loadings[:, model.effects_of(part)], axis=2)
+    logits = values.coefficients[part] @ design.fixed.T + design.offset + spread**2 / 2
     expected = np.exp(np.minimum(logits, 0)).sum(axis=1)
     errors = estimates.errors(
         estimates.slopes(
-            lambda raw: estimates.slots.values(raw).coefficients["inflation"] @ design.fixed.mean(axis=0)
+            lambda raw: estimates.slots.values(raw).coefficients[part] @ design.fixed.mean(axis=0)
         )
     )
-    for klass in range(model.never_users, model.classes):
+    for number, klass in enumerate(np.unique(model.own_classes(part), return_index=True)[1], 1):
+        if model.unused(part)[klass]:
+            continue
         # The share is about exp(logit), so an error of 1/2 in the logit puts it two errors from zero.
-        if expected[klass] < _NO_INFLATION or (errors[klass] > 0.5 and expected[klass] < 0.1 * len(sample.y)):
-            where = f" in class {klass + 1}" if model.classes > 1 else ""
+        if expected[klass] < _NO_INFLATION or (
+            errors[klass] > 0.5 and expected[klass] < 0.1 * len(design.offset)
+        ):
+            where = f" in class {number}" if model.classes > 1 else ""
             yield f"The data show little or no zero inflation{where}. Try without `zero_inflated`."
 
 
@@ -183,7 +193,7 @@ def _of_parameters(estimates: Estimates) -> Iterator[str]:
     boundaries: dict[str, list[str]] = {}
     for (label, klass, position), error in zip(estimates.rows, estimates.row_errors, strict=True):
         slot = estimates.slots.slots[position]
-        name = f"`{slot.key if slot.kind == 'coefficient' else slot.term}`"
+        name = f"`{slot.key if slot.kind == 'coefficient' or ':' in slot.part else slot.term}`"
         name += f" in class {label}" if label and estimates.model.classes > 1 else ""
         if estimates.on_boundary[klass, position]:
             boundaries.setdefault(slot.kind, []).append(name)

@@ -39,15 +39,23 @@ class Record:
     weights: dict[str, str]
     time: str | None = field(default=None, kw_only=True)
     """The column of times, where `time` or `read` named it."""
+    retention: pd.DataFrame | None = field(default=None, kw_only=True)
+    """With dropout, by class and planned time: the share still present, and the class's share of all those."""
 
     @property
     def params(self) -> pd.DataFrame:
         """Estimates with standard errors and 95% Wald intervals. Class 0 marks a common parameter."""
-        return self.estimates.table()
+        return self.estimates.by_outcome(self.estimates.table())
 
     @property
     def classes(self) -> int:
         return self.estimates.model.classes
+
+    @property
+    def outcomes(self) -> list[str]:
+        """The repeated ones."""
+        model = self.estimates.model
+        return [model.label_of(outcome.name) for outcome in model.repeated_outcomes]
 
     @property
     def family(self) -> str:

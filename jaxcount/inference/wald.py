@@ -54,7 +54,7 @@ def term_tests(estimates: Estimates) -> pd.DataFrame:
             terms.setdefault(key, []).append(row)
     ordered = sorted(terms, key=lambda key: key[0])
     tests = [(*key, *wald_test(estimates, values[terms[key]], slopes[terms[key]])) for key in ordered]
-    return pd.DataFrame(tests, columns=["class", "part", "term", *_TEST])
+    return estimates.by_outcome(pd.DataFrame(tests, columns=["class", "part", "term", *_TEST]))
 
 
 def ratio_table(estimates: Estimates, level: float) -> pd.DataFrame:
@@ -66,7 +66,8 @@ def ratio_table(estimates: Estimates, level: float) -> pd.DataFrame:
     table.insert(3, "kind", kinds)
     table = table.dropna(subset="kind").drop(columns=["std_error", "z"]).rename(columns={"estimate": "ratio"})
     with np.errstate(over="ignore"):
-        return table.assign(**{name: np.exp(table[name]) for name in ("ratio", "ci_low", "ci_high")})
+        table = table.assign(**{name: np.exp(table[name]) for name in ("ratio", "ci_low", "ci_high")})
+    return estimates.by_outcome(table)
 
 
 def combination_table(estimates: Estimates, weights: Mapping[str, float], level: float) -> pd.DataFrame:
@@ -84,7 +85,11 @@ def combination_table(estimates: Estimates, weights: Mapping[str, float], level:
 
     estimate, error = combined(estimates.raw), estimates.errors(estimates.slopes(combined))
     error[error == 0] = np.nan
-    return pd.DataFrame({"class": np.arange(1, len(estimate) + 1), **wald_columns(estimate, error, level)})
+    # Coefficients of one set of classes give a row for each of those, and any others for each combination.
+    numbers = np.unique(slots.own_classes[:, vector != 0], axis=1)
+    shown = np.unique(numbers, return_index=True)[1] if numbers.shape[1] == 1 else np.arange(len(estimate))
+    columns = wald_columns(estimate[shown], error[shown], level)
+    return pd.DataFrame({"class": np.arange(1, len(shown) + 1), **columns})
 
 
 def _term(model: Model, slot: Slot, klass: int) -> str:
@@ -103,12 +108,12 @@ def class_tests(estimates: Estimates, key: str | None, level: float) -> pd.DataF
         slopes = estimates.slopes(estimates.reported) * scale_slope(natural, scales)[..., None]
     source, rows = estimates.restrictions.sources[0], []
     for position in positions:
-        slot, owners = slots.slots[position], np.flatnonzero(slots.active[:, position])
+        slot, owners = slots.slots[position], slots.owners(position)
         is_one = len(np.unique(estimates.restrictions.span[1][owners, position], axis=0)) < 2
         if is_one or (key is None and slot.part == "membership"):
             continue
         name = slot.part, slot.term, scales[position]
-        value, slope = values[:, position], slopes[:, position]
+        value, slope, numbers = values[:, position], slopes[:, position], slots.own_classes[:, position] + 1
         # Against a class in which it is free, so that no difference is a constant.
         base = owners[source[owners, position].argmax()]
         rest = owners[owners != base]
@@ -120,10 +125,10 @@ def class_tests(estimates: Estimates, key: str | None, level: float) -> pd.DataF
                 error = estimates.errors(moves)[0] or np.nan
                 limits = change[0] - margin * error, change[0] + margin * error
                 test = wald_test(estimates, change, moves)
-                rows.append((*name, f"{b + 1} - {a + 1}", change[0], error, *limits, *test))
+                rows.append((*name, f"{numbers[b]} - {numbers[a]}", change[0], error, *limits, *test))
     if not rows and key is not None:
         raise InputError(
             f"`{key}` does not differ between classes in this model, so there is nothing to test."
         )
     columns = ["part", "term", "scale", "classes", "difference", "std_error", "ci_low", "ci_high", *_TEST]
-    return pd.DataFrame(rows, columns=columns)
+    return estimates.by_outcome(pd.DataFrame(rows, columns=columns))

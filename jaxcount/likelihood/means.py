@@ -13,7 +13,6 @@ from jaxcount.model.layout import Layout
 from jaxcount.model.padding import distinct_rows
 from jaxcount.model.spec import Model, Outcome, Sample, Values
 
-_SIGNS = {None: 0, "nonzero": 1, "inflation": -1}
 # By the first moments of their two predictors.
 _SECOND_MOMENTS = {
     (averages.CENTRE, averages.CENTRE): VARIANCE,
@@ -109,7 +108,7 @@ def class_averages(
         return result
 
     is_censored = outcome.is_censored and kind != "latent"
-    depends = kind == "nonzero" or is_censored or outcome.zero_part == "nonzero"
+    depends = kind == "nonzero" or is_censored or outcome.has_hurdle
     if depends and len(moments) > averages.DISPERSION_VARIANCE:
         result = averages.over_dispersions(at_dispersion, flat, slopes)
     else:
@@ -117,13 +116,13 @@ def class_averages(
     if kind == "share":
         result = result / np.where(flat[TRIALS] > 0, flat[TRIALS], np.nan)
     result = result.reshape(-1, *moments.shape[1:])
-    if outcome is model.repeated and model.never_users:
-        result[..., 0] = 0
+    result[..., model.unused(outcome.name)] = 0
     return result
 
 
 def _average(outcome: Outcome, kind: str, moments: np.ndarray, slopes: bool) -> np.ndarray:
-    family, sign, has_hurdle = outcome.family, _SIGNS[outcome.zero_part], outcome.zero_part == "nonzero"
+    family, has_hurdle = outcome.family, outcome.has_hurdle
+    sign = has_hurdle - outcome.is_inflated
     if kind == "nonzero" and not family.support.is_binary:
         return normal_average(None if has_hurdle else Factor(family.chance_of_nonzero), sign, moments, slopes)
     if outcome.is_censored and kind != "latent":
@@ -151,18 +150,25 @@ def typical_means(model: Model, values: Values, designs: Mapping[str, Design]) -
 def distinct_designs(model: Model, sample: Sample) -> tuple[np.ndarray, dict[str, Design]]:
     """Each row's place among the distinct rows of the designs, and those rows."""
     designs = {part: sample.designs[part] for part in model.repeated.parts}
-    codes, examples = distinct_rows([c for design in designs.values() for c in design.columns], len(sample.y))
+    columns = [column for design in designs.values() for column in design.columns]
+    codes, examples = distinct_rows(columns, len(columns[0]))
     return codes, {part: design.take(examples) for part, design in designs.items()}
 
 
 def relabel(layout: Layout, sample: Sample, free: np.ndarray) -> np.ndarray:
     """Sort classes of the same form from the lowest fitted mean to the highest."""
-    model, kinds = layout.model, layout.restrictions.kinds
+    model = layout.model
     if model.classes == 1:
         return free
-    codes, distinct = distinct_designs(model, sample)
-    counts = np.bincount(codes, sample.weights[sample.person])
-    totals = counts @ population_means(model, layout.slots.values(layout.raw(free)), distinct)
-    order = np.empty(model.classes, int)
-    order[np.argsort(kinds, kind="stable")] = np.lexsort((totals, kinds))
-    return layout.free(layout.params(free)[order])
+    values, cells = layout.slots.values(layout.raw(free)), np.arange(model.classes).reshape(model.class_shape)
+    for axis, kinds in enumerate(layout.restrictions.kinds):
+        leader = model.focused(model.leader_of(axis).name)
+        codes, distinct = distinct_designs(leader, sample)
+        counts = np.bincount(codes, sample.weights[sample.observed(leader.repeated).person])
+        totals = np.bincount(
+            model.own_classes(leader.focus), counts @ population_means(leader, values, distinct)
+        )
+        order = np.empty(len(kinds), int)
+        order[np.argsort(kinds, kind="stable")] = np.lexsort((totals, kinds))
+        cells = cells.take(order, axis)
+    return layout.free(layout.params(free)[cells.ravel()])

@@ -1,8 +1,8 @@
 """From coded data sets to the padded panels that the likelihood reads."""
 
-import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from operator import itemgetter
 
 import jax
@@ -14,10 +14,10 @@ from jaxcount.likelihood.mixture import Panel
 from jaxcount.likelihood.persons import Block
 from jaxcount.likelihood.pieces import pieces_of
 from jaxcount.likelihood.reductions import Packer, Packing, Rows
-from jaxcount.model.design import Design
 from jaxcount.model.layout import Layout
 from jaxcount.model.padding import Bucket, make_buckets
-from jaxcount.model.spec import EffectGroup, Sample
+from jaxcount.model.samples import concatenate
+from jaxcount.model.spec import EffectGroup, Model, Sample
 
 _LOG_ZERO = -1e30
 
@@ -36,14 +36,14 @@ class Panels:
 
 
 def make_panels(layout: Layout, samples: Sequence[Sample], packing: Packing) -> Panels:
-    model, sample = layout.model, _concatenate(samples)
+    model, sample = layout.model, concatenate(samples)
     constants = np.zeros(sample.size)
     reduced, reaches = [], []
     for group in model.groups:
-        terms, effects = _term_rows(layout, sample, group, constants), group.effects
-        stops = [max(model.effects_of(*rows.designs).stop - effects.start, 0) for rows in terms]
-        reaches.append(tuple(itertools.accumulate(stops, max)))
-        packer = Packer(layout, sample, effects, packing)
+        reach = partial(_reach, model, group)
+        terms = sorted(_term_rows(layout, sample, group, constants), key=reach)
+        reaches.append(tuple(map(reach, terms)))
+        packer = Packer(layout, sample, group.effects, packing)
         reduced.append([packer.choose(rows, alone=len(terms) == 1) for rows in terms])
 
     sizes = [one.size for one in samples]
@@ -65,10 +65,10 @@ def make_panels(layout: Layout, samples: Sequence[Sample], packing: Packing) -> 
     def block(index: int, bucket: Bucket) -> Block:
         parts, effects, direct = model.groups[index].parts, model.groups[index].effects, layout.slots.direct
         pairs = sorted((i - effects.start, j - effects.start) for i, j in direct or () if i in effects)
-        silenced = None if nonzero is None or parts == ("distal",) else bucket.by_person(nonzero * _LOG_ZERO)
+        is_silenced = nonzero is not None and model.unused(parts[0])[0]
         return Block(
             terms=tuple(term.pack(bucket) for term in reduced[index]),
-            never_users=silenced,
+            never_users=bucket.by_person(np.multiply(nonzero, _LOG_ZERO)) if is_silenced else None,
             parameters=layout.blocks[index],
             reaches=reaches[index],
             loadings=layout.loadings[index],
@@ -88,45 +88,26 @@ def make_panels(layout: Layout, samples: Sequence[Sample], packing: Packing) -> 
     return Panels(tuple(panels), tuple(buckets), tuple(np.split(constants, np.cumsum(sizes)[:-1])))
 
 
-def _concatenate(samples: Sequence[Sample]) -> Sample:
-    if len(samples) == 1:
-        return samples[0]
-
-    def join(items: Sequence, name: str) -> np.ndarray:
-        return np.concatenate([getattr(item, name) for item in items])
-
-    firsts = np.cumsum([0] + [sample.size for sample in samples])
-    shifted = [
-        replace(sample, person=sample.person + first) for sample, first in zip(samples, firsts, strict=False)
-    ]
-    designs = {
-        part: Design(
-            *(join([s.designs[part] for s in samples], name) for name in ("fixed", "offset", "random"))
-        )
-        for part in samples[0].designs
-    }
-    names = [
-        name
-        for name in ("y", "person", "weights", "distal", "latent")
-        if getattr(samples[0], name) is not None
-    ]
-    return Sample(designs=designs, **{name: join(shifted, name) for name in names})
+def _reach(model: Model, group: EffectGroup, rows: Rows) -> int:
+    """How many of the group's leading effects a term depends on."""
+    parts = [*rows.designs, *["count"] * bool(model.outcome_of(rows.owner).latent)]
+    return max(model.effects_of(*parts).stop - group.effects.start, 0)
 
 
 def _term_rows(layout: Layout, sample: Sample, group: EffectGroup, constants: np.ndarray) -> list[Rows]:
-    """Also adds their share to each person's `constants`. A hurdle comes last, as its effects do."""
-    model, terms, hurdles = layout.model, [], []
+    """Also adds their share to each person's `constants`."""
+    model, terms = layout.model, []
     for outcome in model.outcomes:
         (y, person, trials), unit = sample.observed(outcome), layout.slots.scales.get(outcome.name, 1.0)
-        if outcome.zero_part == "nonzero" and outcome.zero_part in group.parts:
-            part = outcome.zero_part
-            hurdles.append(Rows(Bernoulli(), part, 1.0 * (y > 0), person, {part: sample.designs[part]}))
+        if outcome.has_hurdle and outcome.zero_part in group.parts:
+            part = str(outcome.zero_part)
+            terms.append(Rows(Bernoulli(), part, 1.0 * (y > 0), person, {part: sample.designs[part]}))
         if outcome.name not in group.parts:
             continue
         mean, spread = sample.designs[outcome.name], outcome.dispersion_part
         designs = {outcome.name: replace(mean, offset=mean.offset / unit)}
-        if outcome.zero_part == "inflation":
-            designs["inflation"] = sample.designs["inflation"]
+        if outcome.is_inflated:
+            designs[str(outcome.zero_part)] = sample.designs[str(outcome.zero_part)]
         if spread:
             designs[spread] = replace(
                 sample.designs[spread], offset=sample.designs[spread].offset - np.log(unit)
@@ -140,4 +121,4 @@ def _term_rows(layout: Layout, sample: Sample, group: EffectGroup, constants: np
             constants += np.bincount(
                 person[kept], density.constant(seen) - has_units * np.log(unit), sample.size
             )
-    return terms + hurdles
+    return terms

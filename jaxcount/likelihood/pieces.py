@@ -18,7 +18,7 @@ class Piece(NamedTuple):
 
 def pieces_of(outcome: Outcome, y: np.ndarray, dispersion_varies: bool = False) -> list[Piece]:
     """Apart from a hurdle's own. `dispersion_varies` says that the dispersion has random effects."""
-    family, has_hurdle = outcome.family, outcome.zero_part == "nonzero"
+    family, has_hurdle = outcome.family, outcome.has_hurdle
     present = y > 0 if has_hurdle else ~np.isnan(y)
     inside = present & (outcome.floor < y) & (y < outcome.ceiling) if outcome.is_censored else present
     found = [Piece(family.density, slice(None) if inside.all() else inside, family.is_normal)]
@@ -32,7 +32,7 @@ def pieces_of(outcome: Outcome, y: np.ndarray, dispersion_varies: bool = False) 
             density = Truncated(density)
         if family.has_row_effect:
             density = RowEffect(density)
-        if outcome.zero_part == "inflation":
+        if outcome.is_inflated:
             density = Inflated(density)
         if dispersion_varies:
             density = VaryingDispersion(

@@ -49,7 +49,7 @@ class LatentPredictor(eqx.Module):
     """Adds slopes on the latent intercept and slopes, fixed parts included (Shiyko et al., Equation 4)."""
 
     observed: Predictor
-    latent_design: Float[Any, "effect column cell subject"]
+    latent_design: Float[Any, "effect column 1 subject"]
     slopes: range = eqx.field(static=True)
     count_coefficients: range = eqx.field(static=True)
 

@@ -100,7 +100,8 @@ class Packer:
 
     def choose(self, rows: Rows, alone: bool) -> Reduced:
         count = len(rows.y)
-        if not self.packing.reduce or (rows.owner == "distal" and self.effects):
+        outcome = self.layout.model.outcome_of(rows.owner)
+        if not self.packing.reduce or (outcome.is_per_person and self.effects):
             return self._cells(rows)
         each = _ENTRIES_PER_CELL if rows.density.linear_in_y else _ENTRIES_PER_COSTLY_CELL
         largest_table = min(each * count, max(_LARGEST_TABLE, _ENTRIES_PER_CELL * count)) / self.sample.size
@@ -153,7 +154,8 @@ class Packer:
         return Reduced(lengths, lambda bucket: _in_pieces(fill, bucket.cell_index(lengths, order)))
 
     def _squares(self, rows: Rows) -> Reduced:
-        lengths, order = np.bincount(rows.person), np.argsort(rows.person, kind="stable")
+        lengths = np.bincount(rows.person, minlength=self.sample.size)
+        order = np.argsort(rows.person, kind="stable")
         offset = rows.designs[rows.owner].offset
         mean_square = (rows.y @ rows.y + offset @ offset) / len(offset)
         fill = partial(self._fill, rows, y=rows.y, weight=None)
@@ -261,12 +263,14 @@ class Packer:
             coefficients=layout.coefficients[part],
             effects=range(own.start - self.effects.start, own.stop - self.effects.start) if own else own,
         )
-        if part != "distal" or self.sample.latent is None:
+        outcome = layout.model.outcome_of(part)
+        if not outcome.latent or self.sample.latent is None:
             return predictor
         own = layout.model.effects_of("count")
-        latent = self.sample.latent[by_cell(rows.person, index)] @ layout.whiten_fixed["count"]
+        latent = self.sample.latent[by_cell(rows.person, index[:, :, :1])] @ layout.whiten_fixed["count"]
         means = np.moveaxis(np.linalg.inv(layout.whiten_random[np.ix_(own, own)]) @ latent, (4, 5), (2, 3))
-        return LatentPredictor(predictor, means, layout.coefficients["latent"], layout.coefficients["count"])
+        slopes, growth = (layout.coefficients[owner] for owner in (outcome.latent_owner, "count"))
+        return LatentPredictor(predictor, means, slopes, growth)
 
 
 def _anchors(rows: Rows, squares: bool) -> _Anchors | None:

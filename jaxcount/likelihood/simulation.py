@@ -1,12 +1,15 @@
 """Draws outcomes from a model, on a given design."""
 
+from collections.abc import Collection, Mapping
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import expit, softmax
 
 from jaxcount.likelihood.averages import Given, safe_exp
 from jaxcount.model.spec import Model, Outcome, Sample, Values
+from jaxcount.model.visits import after_leaving, lagged_outcomes, visits_given, with_hazard_design
 
 _SURELY_AT_CEILING = 25
 
@@ -19,47 +22,94 @@ def class_priors(values: Values, sample: Sample) -> np.ndarray:
     return softmax(design @ values.coefficients["membership"].T, axis=1)
 
 
-def draw_sample(
-    model: Model, values: Values, sample: Sample, rng: np.random.Generator, largest_eta: float = np.inf
-) -> tuple[Sample, np.ndarray]:
-    """`sample` with new outcomes, and each person's class from 0. A missing distal outcome stays missing."""
-    thresholds = class_priors(values, sample).cumsum(axis=1)[:, :-1]
-    klass = (rng.random((sample.size, 1)) > thresholds).sum(axis=1)
+class Drawn(NamedTuple):
+    # By outcome. Dropout is 1 at every visit at which a person would leave, if present until then.
+    outcomes: dict[str, np.ndarray]
+    # Each person's, from 0.
+    klass: np.ndarray
+    # Of leaving, at each visit.
+    logits: np.ndarray
+
+
+def with_outcomes(model: Model, sample: Sample, outcomes: Mapping[str, np.ndarray]) -> Sample:
+    """The `outcomes` were drawn on the planned rows, perhaps under another model."""
+    planned = sample.planned or sample
+    series = {name: own._replace(y=outcomes[name]) for name, own in planned.series.items()}
+    found = replace(planned.with_series(series), distal=outcomes.get("distal"))
+    return after_leaving(model, found, outcomes["dropout"]) if model.timetable else found
+
+
+def draw_outcomes(
+    model: Model,
+    values: Values,
+    sample: Sample,
+    rng: np.random.Generator,
+    only: Collection[str] | None = None,
+    klass: np.ndarray | None = None,
+    largest_log_mean: float = np.inf,
+) -> Drawn:
+    """On the rows of `sample`, of all outcomes or `only` some. A missing distal outcome stays missing."""
+    if klass is None:
+        thresholds = class_priors(values, sample).cumsum(axis=1)[:, :-1]
+        klass = (rng.random((sample.size, 1)) > thresholds).sum(axis=1)
     effects = np.einsum(
         "ief,if->ie", values.loadings[klass], rng.normal(size=(sample.size, len(model.effects)))
     )
+    persons, outcomes, logits = _Persons(model, values, klass, effects), dict[str, np.ndarray](), np.zeros(0)
+    lags = lagged_outcomes(model, sample).values() if only is None or "dropout" in only else ()
+    for outcome in model.outcomes:
+        if not (only is None or outcome.name in only or outcome.name in lags):
+            continue
+        if outcome.name == "dropout":
+            if lags or "dropout" not in sample.designs:
+                sample = with_hazard_design(
+                    model, replace(sample, visits=visits_given(model, sample, outcomes))
+                )
+            # Nobody leaves before the lags have values.
+            logits = np.nan_to_num(persons.predictor(outcome, outcome.name, sample), nan=-np.inf)
+            outcomes[outcome.name] = 1.0 * (rng.random(len(logits)) < expit(logits))
+        else:
+            outcomes[outcome.name] = persons.draw(outcome, sample, rng, largest_log_mean)
+    return Drawn(outcomes, klass, logits)
 
-    def predictor(part: str, person: np.ndarray) -> np.ndarray:
-        design = sample.designs[part]
-        fixed = np.einsum("rc,rc->r", design.fixed, values.coefficients[part][klass[person]])
+
+class _Persons(NamedTuple):
+    """Whose classes and random effects have been drawn."""
+
+    model: Model
+    values: Values
+    klass: np.ndarray
+    effects: np.ndarray
+
+    def predictor(self, outcome: Outcome, part: str, sample: Sample) -> np.ndarray:
+        model, coefficients = self.model, self.values.coefficients
+        design, person = sample.designs[part], sample.observed(outcome).person
+        fixed = np.einsum("rc,rc->r", design.fixed, coefficients[part][self.klass[person]])
+        random = (design.random * self.effects[:, model.effects_of(part)][person]).sum(axis=1)
+        if not outcome.latent or sample.latent is None:
+            return fixed + design.offset + random
+        latent = np.einsum("iec,ic->ie", sample.latent, coefficients["count"][self.klass])
+        latent = (latent + self.effects[:, model.effects_of("count")])[:, list(outcome.latent)]
         return (
-            fixed + design.offset + (design.random * effects[:, model.effects_of(part)][person]).sum(axis=1)
+            fixed
+            + design.offset
+            + (latent * coefficients[outcome.latent_owner][self.klass]).sum(axis=1)[person]
         )
 
-    def draw(outcome: Outcome) -> np.ndarray:
-        family, (_, person, trials) = outcome.family, sample.observed(outcome)
-        counted = (klass[person] > 0) | (outcome.is_per_person or not model.never_users)
+    def draw(self, outcome: Outcome, sample: Sample, rng: np.random.Generator, largest: float) -> np.ndarray:
+        model, family, (seen, person, trials) = self.model, outcome.family, sample.observed(outcome)
+        counted = ~model.unused(outcome.name)[self.klass[person]]
         if outcome.zero_part:
-            happens = rng.random(len(person)) < expit(predictor(outcome.zero_part, person))
-            counted &= happens if outcome.zero_part == "nonzero" else ~happens
-        eta = np.minimum(predictor(outcome.name, person), largest_eta)
-        if outcome.is_per_person and sample.latent is not None:
-            latent = np.einsum("iec,ic->ie", sample.latent, values.coefficients["count"][klass])
-            eta += (
-                (latent + effects[:, model.effects_of("count")]) * values.coefficients["latent"][klass]
-            ).sum(axis=1)
+            happens = rng.random(len(person)) < expit(self.predictor(outcome, outcome.zero_part, sample))
+            counted &= happens if outcome.has_hurdle else ~happens
+        eta = self.predictor(outcome, outcome.name, sample)
         if outcome.dispersion_part:
-            dispersion = safe_exp(predictor(outcome.dispersion_part, person))
+            dispersion = safe_exp(self.predictor(outcome, outcome.dispersion_part, sample))
         else:
-            dispersion = values.dispersion.get(outcome.name, np.zeros(model.classes))[klass[person]]
-        if family.is_exponential and outcome.is_censored:
-            # So large a mean is at the ceiling whatever it is.
-            eta = np.minimum(eta, _SURELY_AT_CEILING)
-        y, given = np.zeros(len(person)), Given(eta, dispersion, trials).take(counted)
-        y[counted] = (family.draw_positive if outcome.zero_part == "nonzero" else family.draw)(rng, given)
+            dispersion = self.values.dispersion.get(outcome.name, np.zeros(model.classes))[self.klass[person]]
+        if family.is_exponential:
+            # So large a mean is at a ceiling whatever it is.
+            eta = np.minimum(eta, min(_SURELY_AT_CEILING, largest) if outcome.is_censored else largest)
+        y, given = np.where(np.isnan(seen), np.nan, 0), Given(eta, dispersion, trials).take(counted)
+        y[counted] += (family.draw_positive if outcome.has_hurdle else family.draw)(rng, given)
         return np.clip(y, outcome.floor, outcome.ceiling) if outcome.is_censored else y
-
-    y, distal = draw(model.repeated), None
-    if sample.distal is not None:
-        distal = np.where(np.isnan(sample.distal), np.nan, draw(model.outcome_of("distal")))
-    return replace(sample, y=y, distal=distal), klass

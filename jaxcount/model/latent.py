@@ -3,21 +3,45 @@
 import numpy as np
 import pandas as pd
 
+from jaxcount.data.rows import Rows
+from jaxcount.data.wording import show
 from jaxcount.errors import InputError
-from jaxcount.model.spec import Sample
+from jaxcount.model.design import Design
+from jaxcount.model.spec import Model
 
 
-def latent_design(sample: Sample, frame: pd.DataFrame, names: tuple[str, ...]) -> np.ndarray:
+def latent_of(model: Model, rows: Rows, wanted: np.ndarray | None = None) -> np.ndarray:
+    """For a sample's `latent`, of all persons or those `wanted`.
+
+    A person needs the first outcome's predictors on a row, but not its value.
+    """
+    part, size = model.parts["count"], len(rows.subjects)
+    persons = np.arange(size) if wanted is None else np.unique(wanted)
+    needed = {name for coding in part.distinct for name in coding.formula.predictor_columns}
+    known = rows.take(rows.frame[list(needed)].notna().to_numpy().all(axis=1) & np.isin(rows.person, persons))
+    if len(lacking := np.setdiff1d(persons, known.person)):
+        raise InputError(
+            f"{rows.subject} {show(rows.subjects[lacking[0]])} has no row with all predictors of "
+            f"`{model.label_of('count')}`, and so no latent intercept or slope. Remove such persons."
+        )
+    latent = np.zeros((size, len(part.random_names), len(part.fixed_names)))
+    person = persons.searchsorted(known.person)
+    latent[persons] = _latent_design(part.design(known.frame), person, known.frame, part.fixed_names)
+    return latent
+
+
+def _latent_design(
+    design: Design, person: np.ndarray, frame: pd.DataFrame, names: tuple[str, ...]
+) -> np.ndarray:
     """[person, effect, column]. A column belongs to an effect if it is that effect's times a trait.
 
     So `male` belongs to the intercept, `male:time` to the slope, and a time-varying covariate to none.
     """
-    design, person = sample.designs["count"], sample.person
     first = np.unique(person, return_index=True)[1]
     numeric = frame.select_dtypes("number").to_numpy(float).T
     columns = [np.ones(len(person)), *design.fixed.T, *numeric]
     traits = [column[first] for column in columns if np.array_equal(column, column[first][person])]
-    latent = np.zeros((sample.size, design.random.shape[1], design.fixed.shape[1]))
+    latent = np.zeros((len(first), design.random.shape[1], design.fixed.shape[1]))
     for column, (name, x) in enumerate(zip(names, design.fixed.T, strict=True)):
         for effect, z in enumerate(design.random.T):
             squares = np.bincount(person, z * z)

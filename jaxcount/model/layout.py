@@ -199,10 +199,11 @@ def _lay_out(
         first = len(rows)
         for part in group.parts:
             append_coefficients(part)
-        if "distal" in group.parts and model.distal_on_effects:
-            own = model.effects_of("count")
-            from_raw = whiten_random[np.ix_(own, own)].T * scales.get("count", 1) / scales.get("distal", 1)
-            coefficients["latent"] = append(slots.positions("coefficient", "latent"), from_raw)
+        for outcome in model.outcomes:
+            if outcome.name in group.parts and outcome.latent:
+                owner, unit = outcome.latent_owner, scales.get("count", 1) / scales.get(outcome.name, 1)
+                from_raw = whiten_random[np.ix_(outcome.latent, model.effects_of("count"))].T * unit
+                coefficients[owner] = append(slots.positions("coefficient", owner), from_raw)
         for part in group.parts:
             for position in slots.positions("dispersion", part):
                 dispersions[part] = append([position], np.eye(1)).start

@@ -28,5 +28,5 @@ def checked_outcome(
     elif family.support.is_binary:
         check_binary(y, rows, str(formula.outcome))
     if trials is not None:
-        check_trials(y, trials, rows, str(formula.outcome), least=int(outcome.zero_part == "nonzero"))
+        check_trials(y, trials, rows, str(formula.outcome), least=int(outcome.has_hurdle))
     return np.clip(y, outcome.floor, outcome.ceiling) if outcome.is_censored else y

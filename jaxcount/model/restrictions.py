@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from jaxcount.errors import InputError
-from jaxcount.model.equalities import UnknownKey, read_equalities, solutions
+from jaxcount.model.equalities import Summand, UnknownKey, read_equalities, solutions
 from jaxcount.model.slots import Slots
 
 
@@ -19,27 +19,23 @@ class Restrictions:
     @cached_property
     def sources(self) -> tuple[np.ndarray, np.ndarray]:
         """[class, slot]: the number of each distinct parameter, or -1; and the values of those at -1."""
-        source = np.where(
-            self.slots.active, np.arange(self.slots.active.size).reshape(self.slots.active.shape), -1
-        )
-        constants = np.zeros(self.slots.active.shape)
-        for key in self.slots.model.common:
+        slots = self.slots
+        source = np.where(slots.active, slots.holders * len(slots.slots) + np.arange(len(slots.slots)), -1)
+        constants = np.zeros(source.shape)
+        for key in slots.model.common:
             for position in self._constrainable(key, "common"):
-                owners = self.slots.active[:, position]
+                owners = slots.active[:, position]
                 source[owners, position] = source[owners, position][0]
-        for klass, key, value in self.slots.model.fixed:
-            positions = self._constrainable(key, "fixed")
-            if len(positions) > 1:
+        for number, key, value in slots.model.fixed:
+            position, *others = self._constrainable(key, "fixed")
+            if others:
                 raise InputError(f"`fixed` names `{key}`, which is several parameters. Name each one.")
-            (position,) = positions
-            if klass and not self.slots.active[klass - 1, position]:
-                raise InputError(f"`fixed` names `{key}` in class {klass}, which has no such parameter.")
-            named = (
-                source[:, position] == source[klass - 1, position]
-                if klass
-                else self.slots.active[:, position]
-            )
-            constants[named, position] = self.slots.coordinate(self.slots.slots[position], value)
+            named = slots.active[:, position]
+            if number:
+                named = named & (
+                    source[:, position] == source[self._holder(number, position, "fixed"), position]
+                )
+            constants[named, position] = slots.coordinate(slots.slots[position], value)
             source[named, position] = -1
         # The last class is the reference while fitting.
         source[-1, self.slots.positions("coefficient", "membership")] = -1
@@ -70,72 +66,82 @@ class Restrictions:
         )
 
     @cached_property
-    def kinds(self) -> np.ndarray:
-        """[class]: equal for classes that can change places and leave the model as it is."""
-        source, constants = self.sources
+    def kinds(self) -> list[np.ndarray]:
+        """For each set of classes: equal for those that can change places and leave the model as it is."""
+        model, (source, constants) = self.slots.model, self.sources
         own = [slot.part != "membership" for slot in self.slots.slots]
         forms = np.hstack([self.slots.active, (source < 0)[:, own], constants])
+        cells = np.arange(model.classes).reshape(model.class_shape)
 
-        def can_swap(a: int, b: int) -> bool:
-            if not np.array_equal(forms[a], forms[b]) or not self.slots.model.constraints:
-                return np.array_equal(forms[a], forms[b])
-            weights, offsets = self._equalities
-            swapped = weights.copy()
-            swapped[:, [a, b]] = weights[:, [b, a]]
-            origin, basis = self.span
-            return np.allclose(np.tensordot(swapped, origin, 2), -offsets) and np.allclose(
-                np.tensordot(swapped, basis, 2), 0
-            )
+        def can_swap(axis: int, a: int, b: int) -> bool:
+            places = np.arange(cells.shape[axis])
+            places[[a, b]] = b, a
+            order = cells.take(places, axis).ravel()
+            if not (np.array_equal(forms[order], forms) and model.constraints):
+                return np.array_equal(forms[order], forms)
+            (weights, offsets), (origin, basis) = self._equalities, self.span
+            at_origin, along_basis = (np.tensordot(weights[:, order], one, 2) for one in (origin, basis))
+            return np.allclose(at_origin, -offsets) and np.allclose(along_basis, 0)
 
-        return np.array([next(a for a in range(b + 1) if can_swap(a, b)) for b in range(len(forms))])
+        return [
+            np.array([next(a for a in range(b + 1) if a == b or can_swap(axis, a, b)) for b in range(size)])
+            for axis, size in enumerate(cells.shape)
+        ]
 
     @cached_property
     def _equalities(self) -> tuple[np.ndarray, np.ndarray]:
         """Weights [equality, class, slot] and offsets, whose sums with the raw parameters are zero."""
-        keys = {
-            key: i for i, slot in enumerate(self.slots.slots) for key in (slot.key, slot.key.replace(" ", ""))
-        }
-        weights, offsets, classes = [], [], len(self.slots.active)
-        for text in self.slots.model.constraints:
-            try:
-                equalities = read_equalities(text, keys)
-            except UnknownKey as unknown:
-                self.slots.find(unknown.key, "constraints")
-                raise InputError(
-                    f"`constraints` names `{unknown.key}`. Name single coefficients, as in `params`."
-                ) from None
-            for summands in equalities:
-                terms = [(one.weight, one.klass, keys[one.key]) for one in summands if one.key]
-                for _, klass, position in terms:
-                    self._check_constrained(klass, position)
+        slots, weights, offsets = self.slots, [], []
+        for text in slots.model.constraints:
+            for summands in self._read(text):
+                terms = [(one.weight, one.klass, self._keys[one.key]) for one in summands if one.key]
+                for _, _, position in terms:
+                    self._require_coefficient(position)
                 # Without a class, it holds in each that has those coefficients.
-                holds = self.slots.active[:, [position for _, klass, position in terms if not klass]].all(
-                    axis=1
-                )
+                holds = slots.active[:, [position for _, number, position in terms if not number]].all(axis=1)
                 if not holds.any():
                     raise InputError(
                         f'No class has all the coefficients of "{text}". Name their classes with @.'
                     )
                 for each in np.flatnonzero(holds):
-                    weights.append(row := np.zeros((classes, len(self.slots.slots))))
-                    for weight, klass, position in terms:
-                        row[klass - 1 if klass else each, position] += weight
+                    weights.append(row := np.zeros(slots.active.shape))
+                    for weight, number, position in terms:
+                        row[self._holder(number, position, "constraints") if number else each, position] += (
+                            weight
+                        )
                     offsets.append(sum(one.weight for one in summands if not one.key))
         return np.array(weights), np.array(offsets, float)
 
-    def _check_constrained(self, klass: int, position: int) -> None:
-        slot = self.slots.slots[position]
-        if slot.part == "membership":
+    @cached_property
+    def _keys(self) -> dict[str, int]:
+        return {
+            f"{part}:{term}": position
+            for position, slot in enumerate(self.slots.slots)
+            for part in (slot.part, *self.slots.spellings(slot))
+            for term in (slot.term, slot.term.replace(" ", ""))
+        }
+
+    def _read(self, text: str) -> list[list[Summand]]:
+        try:
+            return read_equalities(text, self._keys)
+        except UnknownKey as unknown:
+            self.slots.find(unknown.key, "constraints")
             raise InputError(
-                f"`constraints` cannot hold `{slot.key}`. Change the `membership` formula instead."
-            )
+                f"`constraints` names `{unknown.key}`. Name single coefficients, as in `params`."
+            ) from None
+
+    def _holder(self, number: int, position: int, argument: str) -> int:
+        if (klass := self.slots.holder(number, position)) is None:
+            key = self.slots.slots[position].key
+            raise InputError(f"`{argument}` names `{key}` in class {number}, which has no such parameter.")
+        return klass
+
+    def _require_coefficient(self, position: int) -> None:
+        slot = self.slots.slots[position]
+        self._constrainable(slot.key, "constraints")
         if slot.kind != "coefficient":
             raise InputError(
                 f"`constraints` names `{slot.key}`, which is no coefficient. Use `common` or `fixed`."
-            )
-        if klass > len(self.slots.active) or (klass and not self.slots.active[klass - 1, position]):
-            raise InputError(
-                f"`constraints` names `{slot.key}` in class {klass}, which has no such parameter."
             )
 
     def _constrainable(self, key: str, argument: str) -> list[int]:

@@ -9,7 +9,7 @@ import numpy as np
 from jaxcount.errors import InputError
 from jaxcount.model.correlations import Pair, angles_of, loadings_from_angles
 from jaxcount.model.distributions import Dispersion
-from jaxcount.model.spec import Model, Values
+from jaxcount.model.spec import Model, Values, prefix_of, role_of
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Slots:
 
     def values(self, raw: np.ndarray) -> Values:
         model, size = self.model, len(self.model.effects)
-        owners = {*model.parts, "membership", "latent"}
+        owners = {*model.parts, "membership", *(outcome.latent_owner for outcome in model.outcomes)}
         coefficients = {owner: raw[..., self.positions("coefficient", owner)] for owner in owners}
         dispersion = {
             slot.owner: self.dispersion_of(slot).natural(raw[..., position]) * self.scales.get(slot.owner, 1)
@@ -108,7 +108,7 @@ class Slots:
                 raise InputError(
                     f"The correlations of class {klass + 1} cannot all hold at once. Move them towards zero."
                 ) from None
-            for position in self.positions("dispersion", "count", "distal"):
+            for position in self.positions("dispersion", *self.model.parts):
                 if self.active[klass, position]:
                     values[position] = self.coordinate(self.slots[position], values[position])
         return result
@@ -132,8 +132,14 @@ class Slots:
         return value
 
     def find(self, key: str, argument: str) -> list[int]:
-        """The slots of a part, or of a part and a column or a term."""
-        found = [i for i, slot in enumerate(self.slots) if key in (slot.part, slot.key, self._term_key(slot))]
+        """The slots of a part, or of a part and a column or a term. A role alone covers all outcomes."""
+        found = [
+            position
+            for position, slot in enumerate(self.slots)
+            for part in (slot.part, *self.spellings(slot))
+            if key in (part, role_of(part), f"{part}:{slot.term}", f"{part}:{self._whole_term(slot)}")
+        ]
+        found = list(dict.fromkeys(found))
         if not found:
             keys = [*dict.fromkeys(slot.part for slot in self.slots), *(slot.key for slot in self.slots)]
             nearest = difflib.get_close_matches(key, keys, n=1, cutoff=0)[0]
@@ -143,12 +149,45 @@ class Slots:
             )
         return found
 
-    def _term_key(self, slot: Slot) -> str | None:
+    def spellings(self, slot: Slot) -> list[str]:
+        """Among several outcomes, the first one's parts and any random effect may be named after theirs."""
+        label = self.outcome_label(slot)
+        return [f"{label}:{slot.part}"] if label and not prefix_of(slot.part) else []
+
+    def outcome_label(self, slot: Slot) -> str:
+        """Among several repeated outcomes, the one that the slot describes alone."""
+        model = self.model
+        parts = [model.effects[i][0] for i in slot.index] if slot.kind == "loading" else [slot.owner]
+        labels = {model.label_of(part) for part in parts if model.is_joint and part in model.row_parts}
+        return labels.pop() if len(labels) == 1 else ""
+
+    def _whole_term(self, slot: Slot) -> str:
         codings = self.model.parts[slot.owner].distinct if slot.owner in self.model.parts else ()
         for coding in codings:
             if slot.kind == "coefficient" and slot.term in coding.fixed_names:
-                return f"{slot.part}:{coding.fixed_terms[coding.fixed_names.index(slot.term)]}"
-        return None
+                return coding.fixed_terms[coding.fixed_names.index(slot.term)]
+        return slot.term
+
+    @cached_property
+    def own_classes(self) -> np.ndarray:
+        """[class, slot]: the class's number, from 0, among those of the slot's outcome."""
+        parts = [slot.owner if slot.owner in self.model.parts else slot.part for slot in self.slots]
+        return np.transpose([self.model.own_classes(part) for part in parts])
+
+    @cached_property
+    def holders(self) -> np.ndarray:
+        """[class, slot]: the first class that has the same own class, and so the same parameter."""
+        return (self.own_classes[:, None] == self.own_classes[None]).argmax(axis=1)
+
+    def owners(self, position: int) -> np.ndarray:
+        """The classes that have a slot; of those that are one class of its outcome, only the first."""
+        is_first = self.holders[:, position] == np.arange(len(self.active))
+        return np.flatnonzero(self.active[:, position] & is_first)
+
+    def holder(self, number: int, position: int) -> int | None:
+        """The class that holds a slot for the class that users know by `number`; None if there is none."""
+        owners = self.owners(position)
+        return next((int(klass) for klass in owners if self.own_classes[klass, position] == number - 1), None)
 
     @cached_property
     def direct(self) -> frozenset[Pair] | None:
@@ -179,17 +218,16 @@ def list_slots(model: Model, scales: dict[str, float]) -> Slots:
             for index, column in enumerate(part.fixed_names):
                 has = np.array([bool(coding and column in coding.fixed_names) for coding in part.codings])
                 found.append((Slot(name, column, "coefficient", name, (index,)), has))
-        if "distal" in group.parts and model.distal_on_effects:
-            for index, column in enumerate(model.parts["count"].random_names):
-                slot = Slot("distal", f"latent({column})", "coefficient", "latent", (index,))
+        outcomes = [outcome for outcome in model.outcomes if outcome.name in group.parts]
+        for outcome in outcomes:
+            for index in outcome.latent:
+                term = f"latent({model.parts['count'].random_names[index]})"
+                slot = Slot(outcome.name, term, "coefficient", outcome.latent_owner, (index,))
                 found.append((slot, model.correlates[:, index, index]))
-        for outcome in model.outcomes:
-            if outcome.name in group.parts and outcome.has_one_dispersion:
-                has = np.array([coding is not None for coding in model.parts[outcome.name].codings])
-                label = outcome.name if outcome.is_per_person else "dispersion"
-                found.append(
-                    (Slot(label, outcome.family.dispersion.name, "dispersion", outcome.name, ()), has)
-                )
+        for outcome in (outcome for outcome in outcomes if outcome.has_one_dispersion):
+            part = outcome.name if outcome.is_per_person else f"{prefix_of(outcome.name)}dispersion"
+            slot = Slot(part, outcome.family.dispersion.name, "dispersion", outcome.name, ())
+            found.append((slot, ~model.unused(outcome.name)))
         found += _loading_slots(model, group.effects)
     for index, column in enumerate(model.membership_names):
         found.append((Slot("membership", column, "coefficient", "membership", (index,)), everyone))

@@ -1,7 +1,8 @@
 """What a model is, apart from any person's data; and one data set, coded for it."""
 
+import math
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -13,8 +14,17 @@ from jaxcount.model.design import Coding, Design
 from jaxcount.model.links import LOG_DISPERSION, LOGIT, Link
 
 ZERO_PARTS = ("nonzero", "inflation")
-# Every part that a model may have, in the order of `Model.parts`.
-PARTS = ("count", *ZERO_PARTS, "dispersion", "trials", "distal", "membership")
+# Every role that a part may have. That of a further outcome is named after it, as in "cocaine:count".
+ROLES = ("count", *ZERO_PARTS, "dispersion", "trials", "dropout", "distal", "membership")
+PER_PERSON = ("distal", "membership")
+
+
+def role_of(part: str) -> str:
+    return part.rpartition(":")[2]
+
+
+def prefix_of(part: str) -> str:
+    return part.removesuffix(role_of(part))
 
 
 @dataclass(frozen=True)
@@ -70,6 +80,27 @@ class Outcome:
     # A value at or beyond one of these means "this or beyond".
     floor: float = -np.inf
     ceiling: float = np.inf
+    # Which of the model's sets of classes it has. With None, it has one for each of their combinations.
+    class_set: int | None = 0
+    # The positions of the first outcome's latent intercept and slopes on which it is regressed.
+    latent: tuple[int, ...] = ()
+
+    @property
+    def is_repeated(self) -> bool:
+        return role_of(self.name) == "count"
+
+    @property
+    def has_hurdle(self) -> bool:
+        return role_of(self.zero_part or "") == "nonzero"
+
+    @property
+    def is_inflated(self) -> bool:
+        return role_of(self.zero_part or "") == "inflation"
+
+    @property
+    def latent_owner(self) -> str:
+        """Under which `Values` keeps its slopes on the latent effects."""
+        return "latent" if self.is_per_person else f"{self.name} latent"
 
     @property
     def predictors(self) -> tuple[str, ...]:
@@ -100,17 +131,31 @@ class Outcome:
         )
 
 
-def list_outcomes(
-    parts: Collection[str], family: Any, distal_family: Any, floor: float | None, ceiling: float | None
-) -> tuple[Outcome, ...]:
-    def present(*names: str) -> str | None:
-        return next((name for name in names if name in parts), None)
+def repeated_outcome(
+    parts: Collection[str],
+    family: Any,
+    floor: float | None,
+    ceiling: float | None,
+    prefix: str = "",
+    class_set: int = 0,
+) -> Outcome:
+    def present(*roles: str) -> str | None:
+        return next((prefix + role for role in roles if prefix + role in parts), None)
 
     limits = (-np.inf if floor is None else float(floor), np.inf if ceiling is None else float(ceiling))
-    repeated = Outcome(
-        "count", family, False, present(*ZERO_PARTS), present("dispersion"), present("trials"), *limits
-    )
-    return (repeated, Outcome("distal", distal_family, is_per_person=True)) if distal_family else (repeated,)
+    others = present(*ZERO_PARTS), present("dispersion"), present("trials")
+    return Outcome(f"{prefix}count", family, False, *others, *limits, class_set)
+
+
+class Timetable(NamedTuple):
+    """When persons were to be seen."""
+
+    column: str
+    times: tuple[float, ...]
+
+    def waves(self, times: Any) -> np.ndarray:
+        """The position of the planned time that is nearest to each."""
+        return np.searchsorted(np.add(self.times[1:], self.times[:-1]) / 2, times)
 
 
 @dataclass(frozen=True)
@@ -126,7 +171,7 @@ class EffectGroup:
 
 @dataclass(frozen=True)
 class Model:
-    # The repeated outcome comes first.
+    # The repeated outcomes; then any dropout, and any distal outcome.
     outcomes: tuple[Outcome, ...]
     # Those of the outcomes, and any of "membership".
     parts: Mapping[str, Part]
@@ -134,17 +179,40 @@ class Model:
     correlated: bool = False
     # Of a two-valued distal outcome. The later one is the event, as in R.
     distal_levels: tuple[str | float, ...] = ()
-    # Whether the distal outcome is regressed on the count part's latent intercept and slopes.
-    distal_on_effects: bool = False
     common: tuple[str, ...] = ()
     # (class from 1, or 0 for all; "part:term"; value)
     fixed: tuple[tuple[int, str, float], ...] = field(default=())
     # Linear equalities among coefficients, as the user wrote them.
     constraints: tuple[str, ...] = ()
+    # The sizes of the sets of classes after the first. The model's classes are all their combinations.
+    further_classes: tuple[int, ...] = ()
+    # With dropout.
+    timetable: Timetable | None = None
+    # The outcome that `repeated` gives, for predictions, diagnostics and text. The likelihood ignores it.
+    focus: str = "count"
 
     @property
     def repeated(self) -> Outcome:
-        return self.outcomes[0]
+        return self.outcome_of(self.focus)
+
+    @property
+    def repeated_outcomes(self) -> tuple[Outcome, ...]:
+        return tuple(outcome for outcome in self.outcomes if outcome.is_repeated)
+
+    @property
+    def is_joint(self) -> bool:
+        return len(self.repeated_outcomes) > 1
+
+    def focused(self, name: str) -> "Model":
+        return self if name == self.focus else replace(self, focus=name)
+
+    def each_focus(self) -> list["Model"]:
+        return [self.focused(outcome.name) for outcome in self.repeated_outcomes]
+
+    def label_of(self, part: str) -> str:
+        """The left side of its outcome's formula."""
+        name = self.outcome_of(part).name
+        return self.parts[name].distinct[0].formula.outcome or name
 
     @property
     def family(self) -> Any:
@@ -155,21 +223,47 @@ class Model:
         return self.outcome_of("distal").family if "distal" in self.parts else None
 
     @property
-    def zero_part(self) -> str | None:
-        return self.repeated.zero_part
+    def distal_on_effects(self) -> bool:
+        return "distal" in self.parts and bool(self.outcome_of("distal").latent)
 
     @property
     def row_parts(self) -> tuple[str, ...]:
-        """Those that have coefficients, and a design row for each row of the data."""
-        return self.repeated.predictors
+        """Those of the repeated outcomes that have coefficients."""
+        return tuple(part for outcome in self.repeated_outcomes for part in outcome.predictors)
+
+    @property
+    def inflation_parts(self) -> tuple[str, ...]:
+        return tuple(part for part in self.parts if role_of(part) == "inflation")
 
     @property
     def classes(self) -> int:
         return len(self.parts["count"].codings)
 
     @property
+    def class_shape(self) -> tuple[int, ...]:
+        return (self.classes // math.prod(self.further_classes), *self.further_classes)
+
+    def own_classes(self, part: str) -> np.ndarray:
+        """[class]: its number, from 0, in the set of the part's outcome."""
+        own = None if part == "membership" else self.outcome_of(part).class_set
+        classes = np.arange(self.classes)
+        return classes if own is None else np.unravel_index(classes, self.class_shape)[own]
+
+    def codings_of(self, part: str) -> list[Coding | None]:
+        """One for each of its outcome's own classes."""
+        return list(dict(zip(self.own_classes(part), self.parts[part].codings, strict=True)).values())
+
+    def leader_of(self, class_set: int) -> Outcome:
+        """The first outcome that has this set of classes."""
+        return next(outcome for outcome in self.outcomes if outcome.class_set == class_set)
+
+    def unused(self, part: str) -> np.ndarray:
+        """[class]: whether its counts are all structural zeros."""
+        return np.array([coding is None for coding in self.parts[part].codings])
+
+    @property
     def never_users(self) -> bool:
-        """Whether the first class is one of structural zeros."""
+        """Whether the first class is one of structural zeros, in the first outcome."""
         return self.parts["count"].codings[0] is None
 
     @property
@@ -193,19 +287,25 @@ class Model:
             for klass, coding in enumerate(self.parts[part].codings):
                 if coding and name in coding.random_names:
                     own = coding.random_groups[coding.random_names.index(name)]
-                    sets[klass, index] = 0 if self.correlated else len(PARTS) * own + PARTS.index(part)
+                    sets[klass, index] = (
+                        0 if self.correlated else len(self.parts) * own + self.row_parts.index(part)
+                    )
         return (sets[:, :, None] == sets[:, None, :]) & (sets[:, :, None] >= 0)
 
     @cached_property
     def groups(self) -> tuple[EffectGroup, ...]:
-        """A hurdle's two parts are apart unless their effects correlate, and so is a distal outcome."""
-        joined = [self.row_parts]
-        if self.zero_part == "nonzero" and not self.correlated:
-            joined = [self.row_parts[:-1], ("nonzero",)]
-        if self.distal_on_effects:
-            joined[0] += ("distal",)
-        elif "distal" in self.parts:
-            joined.append(("distal",))
+        """Outcomes are apart, and so are a hurdle's two parts, unless their effects tie them together."""
+        joined: list[tuple[str, ...]] = []
+        for outcome in self.outcomes:
+            own = outcome.predictors
+            for parts in (own[:-1], own[-1:]) if outcome.has_hurdle else (own,):
+                is_tied = outcome.latent or (self.correlated and self.effects_of(*parts))
+                # The first with any effects is then the one that has them all, or the latent ones.
+                host = next((n for n, other in enumerate(joined) if self.effects_of(*other)), None)
+                if is_tied and host is not None:
+                    joined[host] += parts
+                else:
+                    joined.append(parts)
 
         def is_normal(part: str) -> bool:
             outcome = self.outcome_of(part)
@@ -213,7 +313,9 @@ class Model:
             return outcome.family.is_normal and not outcome.is_censored and is_quadratic
 
         def name(parts: tuple[str, ...]) -> str:
-            return " and ".join(part for part in parts if part != "dispersion" or self.effects_of(part))
+            return " and ".join(
+                part for part in parts if role_of(part) != "dispersion" or self.effects_of(part)
+            )
 
         return tuple(
             EffectGroup(parts, self.effects_of(*parts), all(map(is_normal, parts)), name(parts))
@@ -236,10 +338,18 @@ class Observed(NamedTuple):
     trials: np.ndarray
 
 
+class Series(NamedTuple):
+    """One outcome's rows. A person may have none."""
+
+    y: np.ndarray
+    person: np.ndarray
+
+
 @dataclass(frozen=True)
 class Sample:
-    """One data set. The designs of "distal" and "membership" have a row for each person."""
+    """One data set. A design has its outcome's rows, or for "distal" and "membership" one for each person."""
 
+    # Of the outcome in `focus`.
     y: np.ndarray
     person: np.ndarray
     designs: Mapping[str, Design]
@@ -248,14 +358,43 @@ class Sample:
     distal: np.ndarray | None = None
     # [person, effect, column]: what each count coefficient adds to a latent intercept or slope.
     latent: np.ndarray | None = None
+    # The other repeated outcomes and dropout, by name.
+    others: Mapping[str, Series] = field(default_factory=dict)
+    focus: str = "count"
+    # With dropout: each row's planned time, by outcome; and the columns of the dropout formula, on its rows.
+    waves: Mapping[str, np.ndarray] = field(default_factory=dict)
+    visits: pd.DataFrame | None = None
+    # With dropout: the rows that there would be if nobody had left, on which new outcomes are drawn.
+    planned: "Sample | None" = None
 
     @property
     def size(self) -> int:
         return len(self.weights)
 
+    @property
+    def series(self) -> dict[str, Series]:
+        return {self.focus: Series(self.y, self.person), **self.others}
+
+    @property
+    def rows(self) -> int:
+        """Summed over the outcomes."""
+        return sum(len(own.y) for own in self.series.values())
+
+    def with_series(self, series: Mapping[str, Series]) -> "Sample":
+        others = self.series | dict(series)
+        y, person = others.pop(self.focus)
+        return replace(self, y=y, person=person, others=others)
+
+    def focused(self, name: str) -> "Sample":
+        others = self.series
+        y, person = others.pop(name)
+        return self if name == self.focus else replace(self, y=y, person=person, others=others, focus=name)
+
     def observed(self, outcome: Outcome) -> Observed:
-        is_distal = outcome.is_per_person and self.distal is not None
-        y, person = (np.asarray(self.distal), np.arange(self.size)) if is_distal else (self.y, self.person)
+        if outcome.is_per_person:
+            y, person = np.asarray(self.distal), np.arange(self.size)
+        else:
+            y, person = self.series[outcome.name]
         trials = (
             self.designs[outcome.trials_part].offset if outcome.trials_part else np.broadcast_to(1.0, y.shape)
         )
@@ -266,7 +405,7 @@ class Sample:
 class Values:
     """A model's parameters on the data's own scale. Leading axes, if any, hold many sets of them."""
 
-    # By part, [class, column]. "latent" holds the distal outcome's slopes on the latent effects.
+    # By part, [class, column]. An outcome's `latent_owner` holds its slopes on the latent effects.
     coefficients: Mapping[str, np.ndarray]
     # [class, effect, effect], with covariance = loadings @ loadings.T
     loadings: np.ndarray

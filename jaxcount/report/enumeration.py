@@ -59,7 +59,7 @@ def enumeration_report(
         Section(
             "Methods", [Paragraph(procedure), Paragraph(methods.methods_paragraph(best.record, best.call))]
         ),
-        methods.checklist(best.record, best.call, best.data, _answers(table, best.record)),
+        methods.checklist(best.record, best.call, best.data, best.attrition, _answers(table, best.record)),
         Section("Syntax", [Code(methods.syntax(calls))]),
     ]
     return as_page(TITLE, sections)

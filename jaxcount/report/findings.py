@@ -1,22 +1,22 @@
 """What a report leads with: doubts, and then the estimates that answer the question."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 import numpy as np
 import pandas as pd
 
 from jaxcount.data.wording import counted
 from jaxcount.inference.record import Record
+from jaxcount.model.spec import role_of
 from jaxcount.report import cells
 from jaxcount.report.document import Block, Facts, Paragraph
 from jaxcount.report.methods import listed
-from jaxcount.report.parameters import outcome_of, ratio_title
-from jaxcount.report.summary import kind_of, searched, solution_of, starts_of
+from jaxcount.report.parameters import ZERO_EVENTS, ratio_title
+from jaxcount.report.summary import classes_of, kind_of, searched, solution_of, starts_of
 
 # Several checks are made of every fit, so 0.05 would put too many sound models in doubt.
 _SUSPECT = 0.01
 _MOST_TERMS = 5
-_TARGETS = {"nonzero": "a count above zero", "inflation": "a structural zero"}
 
 
 def failed_checks(diagnostics: Mapping[str, pd.DataFrame]) -> Iterator[str]:
@@ -39,17 +39,21 @@ def _fault(row: dict, table: pd.DataFrame) -> str:
 def findings(record: Record, params: pd.DataFrame) -> list[Block]:
     model = record.estimates.model
     persons = f" of {counted(record.n_subjects, 'person')}" * (model.subject is not None)
-    lead = (
-        f"A {kind_of(model)} of `{outcome_of(model)}` was fitted to {counted(record.n_obs, 'row')}{persons}."
-    )
+    lead = f"A {kind_of(model)} of {listed([f'`{name}`' for name in record.outcomes])} was fitted to {counted(record.n_obs, 'row')}{persons}."
     if not record.converged:
         return [Paragraph(f"{lead} It did not converge, so there are no findings.")]
     if searched(record):
         lead += f" Of {starts_of(record)}, {record.replications:,} replicated {solution_of(record)}."
     if record.classes > 1:
-        lead += f" Its {record.classes} classes have an entropy of {record.entropy:.2f}, where 1 is certain"
+        lead += f" Its {classes_of(model)} have an entropy of {record.entropy:.2f}, where 1 is certain"
         lead += " membership."
     slopes = params[(params["kind"] == "coefficient") & (params["term"] != "Intercept")]
+    if record.retention is not None:
+        last = record.retention.groupby("class")["retention"].last()
+        shares = listed(
+            [cells.percent(share) + f" of class {k}" * (len(last) > 1) for k, share in last.items()]
+        )
+        lead += f" Under its model of dropout, {shares} remain at the last planned time."
     items = list(_by_class(record, params, slopes) if record.classes > 1 else _by_part(record, slopes))
     if not items:
         return [Paragraph(lead)]
@@ -68,28 +72,52 @@ def _by_part(record: Record, slopes: pd.DataFrame, separator: str = "\n") -> Ite
 
 def _by_class(record: Record, params: pd.DataFrame, slopes: pd.DataFrame) -> Iterator[tuple[str, str]]:
     model = record.estimates.model
-    baseline = model.family.link.ratio or "mean"
-    intercepts = params[(params["part"] == "count") & (params["term"] == "Intercept")].to_dict("records")
-    for klass, share in [*enumerate(record.class_shares, 1), (0, np.nan)]:
-        lines = ["All counts are zero"] * (klass == 1 and model.never_users)
-        lines += [
-            f"Baseline {baseline} {_effect(record, row)}" for row in intercepts if row["class"] == klass
+    intercepts = params[(params["part"].map(role_of) == "count") & (params["term"] == "Intercept")]
+    # The parts of each set of classes, which all are one set unless outcomes have their own.
+    sets: dict[tuple[int, ...], list[str]] = {}
+    for part in dict.fromkeys([*intercepts["part"], *params["part"]]):
+        if part in (*model.parts, "membership"):
+            sets.setdefault(tuple(model.own_classes(part)), []).append(part)
+
+    def lines(klass: int, parts: Collection[str]) -> list[str]:
+        own, others = (
+            rows[(rows["class"] == klass) & rows["part"].isin(parts)] for rows in (intercepts, slopes)
+        )
+        found = [
+            f"Baseline {model.link_of(row['part']).ratio or 'mean'}"
+            + f" of {model.label_of(row['part'])}" * model.is_joint
+            + f" {_effect(record, row)}"
+            for row in own.to_dict("records")
         ]
-        lines += [
-            f"{name}: {text}" for name, text in _by_part(record, slopes[slopes["class"] == klass], "; ")
-        ]
-        if klass or lines:
-            yield f"Class {klass}, {cells.percent(share)}" if klass else "All classes", "\n".join(lines)
+        return found + [f"{name}: {text}" for name, text in _by_part(record, others, "; ")]
+
+    for classes, parts in sets.items():
+        name = "Class {}"
+        if model.further_classes:
+            name = (
+                f"Class {{}} of {model.label_of(parts[0])}"
+                if role_of(parts[0]) == "count"
+                else "Combination {}"
+            )
+        for klass, share in enumerate(np.bincount(classes, record.class_shares), 1):
+            own = [f"All counts{f' of {record.outcomes[0]}' * model.is_joint} are zero"] * (
+                klass == 1 and model.never_users
+            ) + lines(klass, parts)
+            if own or not model.further_classes:
+                yield f"{name.replace('{}', str(klass), 1)}, {cells.percent(share)}", "\n".join(own)
+    if common := lines(0, set(params["part"])):
+        yield "All classes", "\n".join(common)
 
 
 def _measure(record: Record, part: str) -> str:
-    model = record.estimates.model
+    model, role = record.estimates.model, role_of(part)
     ratio = ratio_title(model, part) or "Difference"
     if part == "membership":
         return f"{ratio}s against class {record.reference_class}"
-    if part == "dispersion":
-        return f"Ratios of {model.family.dispersion.name}"
-    return f"{ratio}s for {_TARGETS.get(part) or outcome_of(model, part)}"
+    of = f" of {model.label_of(part)}" * model.is_joint
+    if role == "dispersion":
+        return f"Ratios of {model.outcome_of(part).family.dispersion.name}{of}"
+    return f"{ratio}s for {ZERO_EVENTS[role] + of if role in ZERO_EVENTS else model.label_of(part)}"
 
 
 def _effect(record: Record, row: dict) -> str:

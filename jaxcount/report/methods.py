@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from jaxcount.data.wording import counted
 from jaxcount.estimation.maximise import Plan
@@ -12,13 +13,18 @@ from jaxcount.estimation.solution import passed_over, spurious_reasons
 from jaxcount.inference.diagnosis.observations import Observations
 from jaxcount.inference.privacy import anonymous
 from jaxcount.inference.record import Record
-from jaxcount.model.spec import Model
+from jaxcount.model.hazard import dropout_text
+from jaxcount.model.spec import Model, role_of
 from jaxcount.model.trials import trials_argument
 from jaxcount.report import cells
+from jaxcount.report.attrition import attrition_sentence
 from jaxcount.report.document import Facts, Paragraph, Section
+from jaxcount.report.parameters import ZERO_EVENTS
 from jaxcount.report.summary import (
     between_parts,
     censoring_of,
+    classes_of,
+    distribution_of,
     kind_of,
     n_of,
     quadrature_of,
@@ -37,7 +43,7 @@ _MISSING = (
 
 def methods_paragraph(record: Record, call: Mapping[str, Any]) -> str:
     model = record.estimates.model
-    sentences = [*_model_sentences(record), *_estimation_sentences(record, call), _MISSING]
+    sentences = [*_model_sentences(record), *_estimation_sentences(record, call), _missing_sentence(model)]
     if "distal" in model.parts:
         sentences.append("Persons without the distal outcome were kept.")
     return " ".join([*sentences, f"We used {software()}."])
@@ -54,31 +60,63 @@ def software() -> str:
 def _formulas(model: Model, part: str) -> str:
     if len(model.parts[part].distinct) == 1:
         return f"`{model.parts[part].distinct[0].formula.text.replace('`', '')}`"
-    codings = enumerate(model.parts[part].codings, 1)
+    codings = enumerate(model.codings_of(part), 1)
     return listed(
         [f"`{coding.formula.text.replace('`', '')}` in class {k}" for k, coding in codings if coding]
     )
 
 
+def _outcome_sentences(model: Model) -> Iterator[str]:
+    """Of the one in focus, beyond its link and formula."""
+    own = model.repeated
+    if own.trials_part:
+        trials = trials_argument(model.parts[own.trials_part].distinct[0].formula)
+        yield f"Each count was out of {trials if isinstance(trials, int) else f'`{trials}`'} trials."
+    if own.is_censored:
+        yield f"The outcome was taken as censored: {censoring_of(model)}."
+    if own.dispersion_part:
+        yield f"The logarithm of `{model.family.dispersion.name}` followed {_formulas(model, own.dispersion_part)}."
+    if own.zero_part:
+        yield f"The logit of {ZERO_EVENTS[role_of(own.zero_part)]} followed {_formulas(model, own.zero_part)}."
+
+
+def _link_and_formula(model: Model) -> str:
+    link = model.family.link.name
+    return (
+        f"{'an' if link[0] in 'aeiou' else 'a'} {link} link and the formula {_formulas(model, model.focus)}"
+    )
+
+
+def _missing_sentence(model: Model) -> str:
+    if not model.timetable:
+        return _MISSING
+    causes = ["the class"] * (model.classes > 1) + ["the random effects"] * bool(
+        model.outcome_of("dropout").latent
+    )
+    return (
+        f"The logit of leaving for good at each planned `{model.timetable.column}` followed "
+        f"`{dropout_text(model).replace('`', '')}`, estimated jointly with the outcomes. This is valid if gaps are "
+        "missing at random, and leaving depends on unseen outcomes "
+        f"{f'only through {listed(causes)}' if causes else 'not at all'}; the data cannot test that."
+    )
+
+
 def _model_sentences(record: Record) -> Iterator[str]:
     model = record.estimates.model
-    classes, link = f" with {model.classes} classes" * (model.classes > 1), model.family.link.name
+    classes = f" with {classes_of(model)}" * (model.classes > 1)
     persons = f" of {counted(record.n_subjects, 'person')}" * (model.subject is not None)
-    yield (
-        f"We fitted a {kind_of(model)}{classes} to {counted(record.n_obs, 'observation')}{persons}, with "
-        f"{'an' if link[0] in 'aeiou' else 'a'} {link} link and the formula "
-        f"{_formulas(model, 'count')}."
-    )
-    if "trials" in model.parts:
-        trials = trials_argument(model.parts["trials"].distinct[0].formula)
-        yield f"Each count was out of {trials if isinstance(trials, int) else f'`{trials}`'} trials."
-    if model.repeated.is_censored:
-        yield f"The outcome was taken as censored: {censoring_of(model)}."
-    if "dispersion" in model.parts:
-        yield f"The logarithm of `{model.family.dispersion.name}` followed {_formulas(model, 'dispersion')}."
-    if model.zero_part:
-        event = "a count above zero" if model.zero_part == "nonzero" else "a structural zero"
-        yield f"The logit of {event} followed {_formulas(model, model.zero_part)}."
+    lead = f"We fitted a {kind_of(model)}{classes} to {counted(record.n_obs, 'observation')}{persons}"
+    yield f"{lead}." if model.is_joint else f"{lead}, with {_link_and_formula(model)}."
+    for own in model.each_focus():
+        if model.is_joint:
+            size = model.class_shape[own.repeated.class_set or 0]
+            apart = f", in {size} classes of its own" * bool(own.repeated.class_set)
+            yield f"`{own.label_of(own.focus)}` was {distribution_of(own)}, with {_link_and_formula(own)}{apart}."
+        yield from _outcome_sentences(own)
+    if model.is_joint:
+        given = ["class"] * (model.classes > 1) + ["random effects"] * bool(model.effects)
+        condition = f", given a person's {listed(given)}" * bool(given)
+        yield f"The outcomes were assumed independent{condition}."
     if model.effects:
         between = between_parts(model)
         within = " within each class" * (model.classes > 1)
@@ -149,17 +187,30 @@ def _search_sentence(record: Record, call: Mapping[str, Any]) -> str:
 
 
 def checklist(
-    record: Record, call: Mapping[str, Any], observed: Observations | None, compared: Mapping[str, str]
+    record: Record,
+    call: Mapping[str, Any],
+    observed: Sequence[Observations],
+    attrition: pd.DataFrame | None,
+    compared: Mapping[str, str],
 ) -> Section:
     """`compared` has the items that an enumeration can answer and one fit cannot."""
     iterations = record.starts["iterations"]
-    dropped = [anonymous(note) for note in record.notes if note.startswith("Dropped")]
+    dropped = [
+        anonymous(note) for note in record.notes if note.startswith("Dropped") or "kept for the other" in note
+    ]
+    absent = [] if attrition is None else [attrition_sentence(attrition)]
     shares = ", ".join(map(cells.percent, record.class_shares))
     search = _search_sentence(record, call) if searched(record) else "One class needs no search."
     items = {
-        "Time metric": _time(observed) if observed else _WITHOUT_DATA,
-        "Missing data": " ".join([*(dropped or ["No row of the data had a missing value."]), _MISSING]),
-        "Outcome": _outcome(observed) if observed else _WITHOUT_DATA,
+        "Time metric": _time(observed[0]) if observed else _WITHOUT_DATA,
+        "Missing data": " ".join(
+            [
+                *absent,
+                *(dropped or ["No row that is in the data was dropped."]),
+                _missing_sentence(record.estimates.model),
+            ]
+        ),
+        "Outcome": " ".join(map(_outcome, observed)) if observed else _WITHOUT_DATA,
         "Software": f"{software()}.",
         "Models tried": "This report holds one model. `enumerate_classes` compares several.",
         "Covariates": " ".join(_covariate_sentences(record)) or "No membership covariates or distal outcome.",
@@ -228,6 +279,8 @@ def syntax(calls: Sequence[tuple[str, Record, Mapping[str, Any]]]) -> str:
 
 
 def _literal(value: Any) -> str:
+    if isinstance(value, dict):
+        return f"{{{', '.join(f'{_literal(key)}: {_literal(own)}' for key, own in value.items())}}}"
     if isinstance(value, list | tuple):
         return f"[{', '.join(map(_literal, value))}]"
     return json.dumps(value, ensure_ascii=False) if isinstance(value, str) else repr(value)

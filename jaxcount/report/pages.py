@@ -11,6 +11,7 @@ from jaxcount.inference.privacy import anonymous, person_factors
 from jaxcount.inference.record import Record
 from jaxcount.model.spec import Model
 from jaxcount.report import methods
+from jaxcount.report.attrition import attrition_table
 from jaxcount.report.cells import columns_of_frame, numbers
 from jaxcount.report.document import Block, Code, Notes, Paragraph, Section, Table
 from jaxcount.report.findings import failed_checks, findings
@@ -32,10 +33,11 @@ class Material:
     record: Record
     # The arguments of `fit` that differ from their defaults.
     call: Mapping[str, Any]
-    # None for a fit that was loaded without its data.
-    data: Observations | None = None
+    # For each outcome; none for a fit that was loaded without its data.
+    data: Sequence[Observations] = ()
     figures: Mapping[str, "Figure"] = field(default_factory=dict)
     diagnostics: Mapping[str, pd.DataFrame] = field(default_factory=dict)
+    attrition: pd.DataFrame | None = None
 
 
 def fit_report(material: Material) -> str:
@@ -44,7 +46,7 @@ def fit_report(material: Material) -> str:
         Section("Findings", lead_blocks(material)),
         *body_sections(material),
         Section("Methods", [Paragraph(methods.methods_paragraph(record, call))]),
-        methods.checklist(record, call, material.data, {}),
+        methods.checklist(record, call, material.data, material.attrition, {}),
         Section("Syntax", [Code(methods.syntax([("fit", record, call)]))]),
     ]
     return as_page(title_of(record.estimates.model), sections)
@@ -54,7 +56,7 @@ def lead_blocks(material: Material) -> list[Block]:
     record = material.record
     own = doubts(record)
     notes = [*public_notes(own.items, record.estimates.model), *failed_checks(material.diagnostics)]
-    if material.data is None:
+    if not material.data:
         notes.append("This fit was loaded without its data, so it is not checked against them here.")
     if _person_marks(record.estimates.model):
         notes.append("Terms and notes that name persons are left out of this report; `summary()` has them.")
@@ -67,6 +69,12 @@ def body_sections(material: Material) -> list[Section]:
     ]
     sections = [
         *fit_sections(material.record, _public_params(material.record)),
+        Section(
+            "Attrition",
+            []
+            if material.attrition is None
+            else [attrition_table(material.attrition, str(material.data[0].time_name))],
+        ),
         Section("Figures", [picture(title, figure) for title, figure in material.figures.items()]),
         Section("Diagnostics", tables),
     ]

@@ -7,15 +7,18 @@ import pandas as pd
 
 from jaxcount.data.wording import show
 from jaxcount.inference.record import Record
-from jaxcount.model.spec import Model
+from jaxcount.model.samples import series_of
+from jaxcount.model.spec import Model, prefix_of, role_of
 from jaxcount.report import cells
 from jaxcount.report.cells import Column, labels, numbers
 from jaxcount.report.document import Table
 
+ZERO_EVENTS = {"nonzero": "a count above zero", "inflation": "a structural zero"}
+
 
 def annotated_params(record: Record) -> pd.DataFrame:
     """`params`, with each row's kind, and its status: "fixed", "boundary" or ""."""
-    estimates, table = record.estimates, record.params
+    estimates, table = record.estimates, record.estimates.table()
     _, classes, positions = np.array(estimates.rows, int).reshape(-1, 3).T
     fixed = estimates.restrictions.is_held[classes, positions]
     table["status"] = np.select([fixed, estimates.on_boundary[classes, positions]], ["fixed", "boundary"], "")
@@ -28,18 +31,16 @@ def ratio_title(model: Model, part: str) -> str | None:
     return kind and f"{kind.capitalize()} ratio"
 
 
-def outcome_of(model: Model, part: str = "count") -> str:
-    return str(model.parts[part].distinct[0].formula.outcome)
-
-
 def parameter_tables(record: Record, params: pd.DataFrame) -> Iterator[Table]:
     model = record.estimates.model
     coefficients, variation = params[params["kind"] == "coefficient"], params[params["kind"] != "coefficient"]
     for part in model.row_parts:
         yield from _coefficients(record, coefficients, part)
-    for part, title in (("random", "Random effects"), ("dispersion", "Dispersion")):
-        yield from _variation(model, variation, part, title)
-    for part in ("membership", "distal"):
+    yield from _variation(model, variation, "random", "Random effects")
+    for own in model.repeated_outcomes:
+        title = "Dispersion" + f" of `{model.label_of(own.name)}`" * model.is_joint
+        yield from _variation(model, variation, f"{prefix_of(own.name)}dispersion", title)
+    for part in ("dropout", "membership", "distal"):
         if part in model.parts:
             yield from _coefficients(record, coefficients, part)
     yield from _variation(model, variation, "distal", "Dispersion of the distal outcome")
@@ -61,8 +62,8 @@ def _coefficients(record: Record, params: pd.DataFrame, part: str) -> Iterator[T
         note = f"The interval is that of the {ratio.lower()}."
         if (rows["term"] == "Intercept").any():
             note += f" For the intercept it is not a ratio, but the baseline {ratio.split()[0].lower()}."
-        if part == "dispersion":
-            note += f" {model.family.dispersion.meaning}".rstrip()
+        if role_of(part) == "dispersion":
+            note += f" {model.outcome_of(part).family.dispersion.meaning}".rstrip()
         if model.effects_of(part):
             note += " Ratios compare persons with the same random effects; they are not population averages."
     yield Table(_title(record, part), [*columns, _intervals(shown)], note, keys=2)
@@ -72,34 +73,30 @@ def _title(record: Record, part: str) -> str:
     model = record.estimates.model
     if part == "membership":
         return f"Membership: logit of each class against class {record.reference_class}, the reference"
-    if part == "nonzero":
-        return "Nonzero part: logit of a count above zero"
-    if part == "inflation":
-        return "Inflation part: logit of a structural zero"
+    if part == "dropout":
+        return "Dropout: logit of leaving for good at a planned time, if present until then"
     link, outcome = model.link_of(part), model.outcome_of(part)
-    if part == "dispersion":
-        return f"Dispersion part: {link.quantity} `{outcome.family.dispersion.name}`"
-    subject = f"`{outcome_of(model, part)}`"
+    role, of = role_of(part), f" of `{model.label_of(part)}`" * model.is_joint
+    if role in ZERO_EVENTS:
+        return f"{role.capitalize()} part{of}: logit of {ZERO_EVENTS[role]}"
+    if role == "dispersion":
+        return f"Dispersion part{of}: {link.quantity} `{outcome.family.dispersion.name}`"
+    subject = f"`{model.label_of(part)}`"
     if outcome.family.support.is_binary:
         subject += f" being {show(model.distal_levels[1]) if part == 'distal' and model.distal_levels else 1}"
     title = f"{link.quantity} {subject}" + " as a share of its trials" * bool(outcome.trials_part)
     if part == "distal":
         return f"Distal outcome: {title}"
-    caveat = {"nonzero": ", before its zeros are truncated", "inflation": ", apart from structural zeros"}
+    caveat = ", before its zeros are truncated" * outcome.has_hurdle
+    caveat += ", apart from structural zeros" * outcome.is_inflated
     name = "Count part" if outcome.family.support.is_count else "Fixed effects"
-    return (
-        f"{name}: {title}{caveat.get(str(model.zero_part), '')}" + ", without censoring" * outcome.is_censored
-    )
+    return f"{name}: {title}{caveat}" + ", without censoring" * outcome.is_censored
 
 
 def _variation(model: Model, params: pd.DataFrame, part: str, title: str) -> Iterator[Table]:
     rows = params[params["part"] == part]
     if not rows.empty:
-        note = (
-            ""
-            if part == "random"
-            else model.outcome_of("distal" if part == "distal" else "count").family.dispersion.meaning
-        )
+        note = "" if part == "random" else model.outcome_of(series_of(part)).family.dispersion.meaning
         yield Table(title, [*_leading_columns(model, rows), _intervals(rows)], note, keys=2)
 
 
@@ -117,7 +114,7 @@ def _distal_by_class(model: Model, params: pd.DataFrame) -> Iterator[Table]:
     if model.distal_family.has_row_effect:
         notes.append("With its normal effect at zero.")
     columns = [_classes(model, rows), numbers(name, shown["estimate"]), _intervals(shown)]
-    yield Table(f"{name} of `{outcome_of(model, 'distal')}` by class", columns, " ".join(notes))
+    yield Table(f"{name} of `{model.label_of('distal')}` by class", columns, " ".join(notes))
 
 
 def _leading_columns(model: Model, rows: pd.DataFrame) -> list[Column]:

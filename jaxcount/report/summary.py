@@ -1,17 +1,22 @@
 """The summary of a fit. It needs only the record, so a loaded fit gives the same one."""
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import pandas as pd
 
 from jaxcount.data.wording import counted
 from jaxcount.estimation.solution import passed_over, spurious_reasons
+from jaxcount.inference.combinations import combination_table, conditional_shares, set_labels
 from jaxcount.inference.record import Record
-from jaxcount.model.spec import Model
+from jaxcount.model.hazard import dropout_text
+from jaxcount.model.spec import Model, prefix_of
 from jaxcount.model.trials import trials_argument
 from jaxcount.report import cells
+from jaxcount.report.attrition import retention_tables
 from jaxcount.report.cells import labels, numbers
 from jaxcount.report.document import Block, Facts, Notes, Section, Table
 from jaxcount.report.html import as_fragment
@@ -24,8 +29,6 @@ _PART_NAMES = {
     "nonzero": "Hurdle",
     "inflation": "Zero inflation",
     "dispersion": "Dispersion",
-    "membership": "Membership",
-    "distal": "Distal outcome",
 }
 _MOST_OPTIMA, _MOST_GUESSES = 5, 11
 
@@ -61,22 +64,37 @@ def fit_sections(record: Record, params: pd.DataFrame) -> list[Section]:
     ]
     if record.classes > 1:
         sections.append(Section("Classes", _classes(record)))
+    if record.retention is not None and (timetable := record.estimates.model.timetable):
+        sections.append(Section("Retention", list(retention_tables(record.retention, timetable.column))))
     return [*sections, Section("Parameters", list(parameter_tables(record, params)))]
 
 
 def kind_of(model: Model) -> str:
     """Such as "hurdle Poisson mixed model"."""
-    zeros = {"nonzero": "hurdle ", "inflation": "zero-inflated "}.get(str(model.zero_part), "")
     if model.classes > 1:
         form = "growth mixture model" if model.effects else "latent class growth model"
     else:
         form = "mixed model" if model.effects else "regression"
-    return f"{'censored ' * model.repeated.is_censored}{zeros}{model.family.title} {form}"
+    return f"joint {form}" if model.is_joint else f"{distribution_of(model)} {form}"
+
+
+def distribution_of(model: Model) -> str:
+    """That of the outcome in focus, such as "hurdle Poisson"."""
+    own = model.repeated
+    zeros = "hurdle " * own.has_hurdle + "zero-inflated " * own.is_inflated
+    return f"{'censored ' * own.is_censored}{zeros}{own.family.title}"
+
+
+def classes_of(model: Model) -> str:
+    """Such as "3 classes", or "2 x 3 classes" where outcomes have their own."""
+    return f"{' x '.join(map(str, model.class_shape))} classes"
 
 
 def title_of(model: Model) -> str:
     kind = kind_of(model)
-    return kind[0].upper() + kind[1:] + (f" with {model.classes} classes" if model.classes > 1 else "")
+    outcomes = f" of {len(model.repeated_outcomes)} outcomes" * model.is_joint
+    features = " and ".join([classes_of(model)] * (model.classes > 1) + ["dropout"] * bool(model.timetable))
+    return kind[0].upper() + kind[1:] + outcomes + (f" with {features}" if features else "")
 
 
 def errors_of(record: Record) -> str:
@@ -129,19 +147,39 @@ def searched(record: Record) -> bool:
     return record.classes > 1 or len(record.optima) > 1 or len(record.starts) > _MOST_GUESSES
 
 
-def _model_facts(model: Model) -> Iterator[tuple[str, str]]:
-    for name, label in _PART_NAMES.items():
-        part = model.parts.get(name)
-        if part and len(part.distinct) == 1:
-            family = f" ({model.distal_family.name})" if name == "distal" else ""
-            yield label, part.distinct[0].formula.text + family
-        elif part:
-            yield from ((f"{label}, class {k}", c.formula.text) for k, c in enumerate(part.codings, 1) if c)
+def _outcome_facts(model: Model) -> Iterator[tuple[str, str]]:
+    """Of the one in focus."""
+    outcome = model.repeated
+    for role, label in _PART_NAMES.items():
+        name = prefix_of(outcome.name) + role
+        if name in model.parts and len(model.parts[name].distinct) == 1:
+            yield label, model.parts[name].distinct[0].formula.text
+        elif name in model.parts:
+            yield from (
+                (f"{label}, class {k}", c.formula.text) for k, c in enumerate(model.codings_of(name), 1) if c
+            )
     yield "Family", f"{model.family.name}, {model.family.link.name} link"
-    if "trials" in model.parts:
-        yield "Trials", str(trials_argument(model.parts["trials"].distinct[0].formula))
-    if model.repeated.is_censored:
+    if outcome.trials_part:
+        yield "Trials", str(trials_argument(model.parts[outcome.trials_part].distinct[0].formula))
+    if outcome.is_censored:
         yield "Censored", censoring_of(model)
+
+
+def _model_facts(model: Model) -> Iterator[tuple[str, str]]:
+    for own in model.each_focus():
+        for label, text in _outcome_facts(own):
+            yield f"{label} ({own.label_of(own.focus)})" if model.is_joint else label, text
+    if timetable := model.timetable:
+        yield "Dropout", dropout_text(model)
+        times = timetable.times
+        yield "Planned times", f"{len(times):,} of `{timetable.column}`, from {times[0]:g} to {times[-1]:g}"
+    if "membership" in model.parts:
+        yield "Membership", model.parts["membership"].distinct[0].formula.text
+    if "distal" in model.parts:
+        yield (
+            "Distal outcome",
+            f"{model.parts['distal'].distinct[0].formula.text} ({model.distal_family.name})",
+        )
     if between := between_parts(model):
         yield "Random effects", between
     if model.never_users:
@@ -168,7 +206,8 @@ def between_parts(model: Model) -> str:
     """How the parts' random effects relate; nothing if only one part has any."""
     count = sum(bool(model.effects_of(part)) for part in model.row_parts)
     relation = "correlated" if model.correlated else "independent"
-    return f"{relation} between the {'two' if count == 2 else 'three'} parts" if count > 1 else ""
+    parts = "outcomes and their parts" if model.is_joint else f"{'two' if count == 2 else 'three'} parts"
+    return f"{relation} between the {parts}" if count > 1 else ""
 
 
 def _data_facts(record: Record) -> Iterator[tuple[str, str]]:
@@ -232,8 +271,11 @@ def _optima(record: Record) -> Table:
 def _classes(record: Record) -> list[Block]:
     table, numbering = record.classification, labels("Class", record.classification.index)
 
+    model = record.estimates.model
+    own = combination_table(model, table["share"]).iloc[:, :-1].items() if model.further_classes else ()
     sizes = [
         numbering,
+        *(labels(f"Of {name}", classes) for name, classes in own),
         numbers("Share", table["share"], cells.percent),
         numbers("Persons", table["share"] * record.n_subjects, lambda count: f"{count:,.1f}"),
         numbers("Assigned", table["assigned"], cells.whole),
@@ -248,5 +290,15 @@ def _classes(record: Record) -> list[Block]:
     return [
         Facts([("Entropy", f"{record.entropy:.3f}")]),
         Table("Class sizes", sizes, note),
+        *_conditional_tables(model, table["share"].to_numpy()),
         Table("Mean posterior probabilities", [numbering._replace(name="Assigned to"), *posteriors]),
     ]
+
+
+def _conditional_tables(model: Model, shares: np.ndarray) -> Iterator[Table]:
+    names = set_labels(model)
+    for given, of in itertools.permutations(range(len(names)), 2):
+        chances = conditional_shares(shares, given, of, model.class_shape)
+        columns = [numbers(f"Class {k + 1}", own, cells.probability) for k, own in enumerate(chances.T)]
+        title = f"Chance of each class of `{names[of]}`, given that of `{names[given]}`"
+        yield Table(title, [labels("Given", range(1, len(chances) + 1)), *columns])

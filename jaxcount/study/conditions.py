@@ -120,11 +120,12 @@ def _places(key: str, truth: dict[str, Any], design: dict[str, Any]) -> list[tup
     if key == "shares":
         return [(truth, key)] if key in truth else []
     name, _, klass = key.partition("@")
-    part, _, term = name.partition(":")
     return [
-        (parts[part], term)
+        (terms, term)
         for number, parts in enumerate(truth["params"], 1)
-        if term in parts.get(part, {}) and klass in ("", str(number))
+        for part, terms in parts.items()
+        for term in terms
+        if f"{part}:{term}" == name and klass in ("", str(number))
     ]
 
 

@@ -6,6 +6,7 @@ from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
 
+from jaxcount.api.request import further_classes
 from jaxcount.api.values import given_entries
 from jaxcount.config.classes import check_shares, class_arguments, class_range, parameter_table
 from jaxcount.config.reading import read_config
@@ -65,6 +66,10 @@ def _truth(keys: Mapping[str, Any], where: str, home: Path) -> dict[str, Any]:
     if bool(classes) == ("params" in truth):
         raise InputError(f'In {where}, give either `classes`, a table for each, or params = "params.csv".')
     if not classes:
+        if further_classes(truth.get("joint")):
+            raise InputError(
+                f"In {where}, an outcome has its own classes. Give `classes`, a table for each combination."
+            )
         return truth | {"params": _by_class(home / Path(truth["params"]).expanduser())}
     check_shares(classes, truth.get("membership"), where)
     return truth | class_arguments(classes)

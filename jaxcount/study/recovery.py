@@ -34,11 +34,12 @@ def recovered(truth: Truth, estimates: Estimates, order: np.ndarray) -> list[dic
 
     rows: list[dict[Any, Any]] = []
     true_class = np.argsort(order)
-    for row in estimates.table().to_dict("records"):
+    for row, (_, fitted, position) in zip(estimates.table().to_dict("records"), estimates.rows, strict=True):
         true = by_name.get((row["part"], row["term"]), unknown)
         # A common parameter estimates that of every class.
-        for klass in [true_class[row["class"] - 1]] if row["class"] else range(len(order)):
-            rows.append({**row, "class": klass + 1, "versus": 0, "true": true[klass]})
+        own = estimates.slots.own_classes[:, position]
+        for klass in [true_class[fitted]] if row["class"] else np.unique(own, return_index=True)[1]:
+            rows.append({**row, "class": own[klass] + 1, "versus": 0, "true": true[klass]})
     rows.sort(key=lambda row: row["class"])
 
     slots, source = estimates.slots, estimates.restrictions.sources[0][order]
@@ -47,6 +48,7 @@ def recovered(truth: Truth, estimates: Estimates, order: np.ndarray) -> list[dic
         for a, b in combinations(range(len(order)), 2)
         for position, slot in enumerate(slots.slots)
         if slot.kind == "coefficient" and slot.part != "membership"
+        if (slots.holders[[a, b], position] == (a, b)).all()
         if slots.active[order[[a, b]], position].all() and source[a, position] != source[b, position]
     ]
     first, second, positions = np.array(contrasts, int).reshape(-1, 3).T
@@ -56,6 +58,7 @@ def recovered(truth: Truth, estimates: Estimates, order: np.ndarray) -> list[dic
     for (a, b, position), *values in zip(contrasts, *columns.values(), strict=True):
         slot = slots.slots[position]
         true = by_name.get((slot.part, slot.term), unknown)
-        names = {"class": a + 1, "versus": b + 1, "part": slot.part, "term": slot.term}
+        klass, versus = slots.own_classes[[a, b], position] + 1
+        names = {"class": klass, "versus": versus, "part": slot.part, "term": slot.term}
         rows.append({**names, "true": true[a] - true[b], **dict(zip(columns, values, strict=True))})
     return rows

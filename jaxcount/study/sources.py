@@ -9,16 +9,18 @@ from typing import Any, Protocol
 import numpy as np
 import pandas as pd
 
-from jaxcount.api.prepare import Prepared, prepare_rows, shared_rows
-from jaxcount.api.request import Request
+from jaxcount.api.prepare import Prepared, prepare_rows
+from jaxcount.api.request import Request, further_classes
+from jaxcount.api.selection import shared_rows
 from jaxcount.api.series import model_series
-from jaxcount.api.simulation import given_raw
+from jaxcount.api.simulation import draw_columns, given_raw
+from jaxcount.api.values import classes_given
 from jaxcount.data.rows import Rows
 from jaxcount.data.synthetic import make_design
 from jaxcount.errors import InputError
-from jaxcount.estimation.batch import subsample
-from jaxcount.likelihood.simulation import draw_sample
+from jaxcount.likelihood.simulation import draw_outcomes, with_outcomes
 from jaxcount.model.restrictions import Restrictions
+from jaxcount.model.samples import take_persons
 from jaxcount.model.slots import Slots, list_slots
 from jaxcount.model.spec import Model, Sample, Values
 from jaxcount.study.conditions import Condition, Seeds, seeds
@@ -76,8 +78,10 @@ class Simulated:
         truth, self._design = dict(condition.truth), condition.design
         params, shares = truth.pop("params"), truth.pop("shares", None)
         subject = self._design.get("subject", "id")
-        self._generating = Request(**truth, subject=subject, classes=len(params))
-        self._requests = model_series(Request("", subject=subject), None, models)
+        shared = {"subject": subject, "time": self._design.get("time", "time")}
+        classes = classes_given(params, further_classes(truth.get("joint")))
+        self._generating = Request(**truth, **shared, classes=classes)
+        self._requests = model_series(Request("", **shared), None, models)
         # Replication 0 is never fitted. It names the columns and scales the parameters for all others.
         example = seeds(seed, condition.labels["condition"], 0)
         self._model = self._unobserved(example).model
@@ -119,11 +123,9 @@ class Simulated:
     def _rows(self, seeds: Seeds) -> tuple[Rows, np.ndarray]:
         prepared = self._unobserved(seeds)
         _check_columns(prepared.model, self._model)
-        rng, rows = np.random.default_rng(seeds.outcome), prepared.rows
-        sample, klass = draw_sample(self._model, self.truth.values, prepared.sample, rng)
-        outcomes = {_outcome_name(self._model, "count"): sample.y}
-        if sample.distal is not None:
-            outcomes[_outcome_name(self._model, "distal")] = sample.distal[rows.person]
+        rng = np.random.default_rng(seeds.outcome)
+        rows, columns, klass = draw_columns(prepared, self.truth.values, rng)
+        outcomes = {_outcome_name(self._model, name): values for name, values in columns.items()}
         return replace(rows, frame=rows.frame.assign(**outcomes)), klass
 
 
@@ -156,24 +158,22 @@ class Resampled:
     def __init__(self, truth: Truth, design: Sample, series: Series, subjects: int | None) -> None:
         self.truth, self.series = truth, series
         self._design, self._subjects = design, subjects
-        self._lengths, self._order = np.bincount(design.person), np.argsort(design.person, kind="stable")
 
     def draw(self, seeds: Seeds) -> Draw:
         persons = np.arange(self._design.size)
         if self._subjects is not None:
             persons = np.random.default_rng(seeds.design).choice(persons, self._subjects)
-        lengths = self._lengths[persons]
-        person = np.repeat(range(len(persons)), lengths)
-        within = np.arange(len(person)) - (lengths.cumsum() - lengths)[person]
-        rows = self._order[(self._lengths.cumsum() - self._lengths)[persons][person] + within]
-
-        def chosen(sample: Sample) -> Sample:
-            return subsample(sample, persons, rows, person)
-
-        rng = np.random.default_rng(seeds.outcome)
-        drawn, klass = draw_sample(self.truth.slots.model, self.truth.values, chosen(self._design), rng)
+        design = take_persons(self._design.planned or self._design, persons)
+        drawn = draw_outcomes(
+            self.truth.slots.model, self.truth.values, design, np.random.default_rng(seeds.outcome)
+        )
         samples = {
-            label: [replace(chosen(one.sample), y=drawn.y, distal=drawn.distal) for one in own]
+            label: [
+                with_outcomes(
+                    one.model, take_persons(one.sample.planned or one.sample, persons), drawn.outcomes
+                )
+                for one in own
+            ]
             for label, own in self.series.items()
         }
-        return Draw(klass, samples)
+        return Draw(drawn.klass, samples)

@@ -10,7 +10,7 @@ import pandas as pd
 
 from jaxcount.api.enumeration import enumerate_classes
 from jaxcount.api.prepare import Prepared
-from jaxcount.api.request import BY_CLASS, Formulas
+from jaxcount.api.request import BY_CLASS, Formulas, further_classes
 from jaxcount.api.result import Fit
 from jaxcount.api.series import model_series
 from jaxcount.errors import InputError
@@ -76,6 +76,10 @@ def are_classes_real(
     counts = list(itertools.islice(classes, 100)) if isinstance(classes, Iterable) else []
     if 1 not in counts or len(set(counts)) < 2 or not isinstance(formula, str):
         raise InputError("The gain is over one class. Give one formula, and `classes` such as range(1, 5).")
+    if further_classes(arguments.get("joint")):
+        raise InputError(
+            "The gain is over one class. Leave `classes` out of `joint`, or check each outcome alone."
+        )
     if rival is not None and not (isinstance(rival, Fit) and rival.classes == 1):
         raise InputError("`rival` must be a fit with one class.")
     found = enumerate_classes(
@@ -90,7 +94,7 @@ def are_classes_real(
     settings = Settings(
         plan.seed,
         starts,
-        _batch_size(len(examples[0].sample.y), draws, solution.objective.device),
+        _batch_size(examples[0].sample.rows, draws, solution.objective.device),
         plan.nodes,
         bic_n=asked[0].bic_n,
     )
@@ -139,18 +143,24 @@ def power(
     check_whole("replications", replications, 1, MAX_REPLICATIONS)
     listed: list[Any] = list(subjects) if isinstance(subjects, Iterable) else [subjects]
     request = prepared.request
-    by_class = any(isinstance(getattr(request, name), list | tuple) for name in BY_CLASS.values())
+    own, sharing = (
+        prepared.model.class_shape[0],
+        [one.request for one in request.outcomes.values() if not one.class_set],
+    )
+    by_class = any(
+        isinstance(getattr(one, name), list | tuple) for one in sharing for name in BY_CLASS.values()
+    )
     if classes is None:
         # A formula or a value for one class says nothing of a model with other classes.
         names_class = any(klass for klass, _, _ in prepared.model.fixed) or "@" in "".join(
             prepared.model.constraints
         )
         tied = by_class or prepared.model.subject is None or names_class
-        classes = fit.classes if tied else range(1, fit.classes + 2)
+        classes = own if tied else range(1, own + 2)
     counts = list(itertools.islice(classes, 100)) if isinstance(classes, Iterable) else [classes]
-    if by_class and any(count != fit.classes for count in counts):
+    if by_class and any(count != own for count in counts):
         raise InputError(
-            f"`classes` is {counts}, but the fit has a formula for each of its {fit.classes} classes. "
+            f"`classes` is {counts}, but the fit has a formula for each of its {own} classes. "
             "Leave out `classes`, or give a fit with one formula for all."
         )
     requests = model_series(request, counts, {fit.family: {}})
@@ -158,7 +168,7 @@ def power(
     least = max(series[fit.family][-1].model.classes, 2)
     sizes = [check_whole("subjects", size, least, _MOST_SUBJECTS) for size in listed or [None]]
     chosen = fit._device if device is None else find_device(device)
-    batch = _batch_size(max(sizes) * fit.n_obs // fit.n_subjects, replications, chosen)
+    batch = _batch_size(max(sizes) * prepared.sample.rows // fit.n_subjects, replications, chosen)
     settings = Settings(seed, starts, batch, plan.nodes, fit.se, fit.bic_n, blrt=blrt, alpha=alpha)
     return _study(fit, series, sizes, settings, replications, chosen, progress)
 
@@ -202,7 +212,8 @@ def _check_same_data(rival: Fit, example: Prepared) -> None:
     _refuse_weights(set(rival.weights))
     if not (same_outcomes(own, sample) and np.array_equal(own.person, sample.person)):
         raise InputError("The rival was fitted to other rows, persons or outcomes. Fit it to the same.")
-    if rival.estimates.model.family.support != example.model.family.support:
+    pairs = zip(rival.estimates.model.outcomes, example.model.outcomes, strict=True)
+    if any(own.family.support != other.family.support for own, other in pairs if own.is_repeated):
         raise InputError(
             f"The {rival.family} rival would draw outcomes of another kind. Choose another family."
         )

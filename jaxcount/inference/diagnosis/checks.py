@@ -43,7 +43,7 @@ def count_tests(evidence: Evidence, replicates: Replicates) -> pd.DataFrame:
             * max(abs(excess) - (name == "zeros") / 2, 0)
             / np.sqrt(variance * max(free, 1e-9))
         )
-        fitted = free < _LEAST_FREE or (name == "zeros" and evidence.model.zero_part == "nonzero")
+        fitted = free < _LEAST_FREE or (name == "zeros" and evidence.model.repeated.has_hurdle)
         # What the scores leave of a statistic is less skewed than the whole of it.
         p_value = np.nan if fitted else _two_sided(z, free * thirds[index] / variance**1.5)
         # Under wide random effects a few simulated persons hold most of the mean scatter.
@@ -98,10 +98,13 @@ def normality_table(evidence: Evidence) -> pd.DataFrame:
     """The shape of the persons' posteriors taken together, which is normal if the model holds."""
     model, sds, rows = evidence.model, _effect_sds(evidence), []
     for klass, effect in zip(*np.nonzero(np.diagonal(model.correlates, axis1=1, axis2=2)), strict=True):
-        chances, sd = evidence.posterior[:, klass], sds[klass, effect]
-        weights = evidence.sample.weights * chances
         part, term = model.effects[effect]
-        row = {"class": klass + 1, "part": part, "term": term, "persons": weights.sum(), "sd": sd}
+        own = model.own_classes(part)
+        if part not in model.repeated.predictors or own[klass] in own[:klass]:
+            continue
+        chances, sd = evidence.posterior[:, own == own[klass]].sum(axis=1), sds[klass, effect]
+        weights = evidence.sample.weights * chances
+        row = {"class": own[klass] + 1, "part": part, "term": term, "persons": weights.sum(), "sd": sd}
         if sd > 0 and weights.sum() > 2:
             means = evidence.effect_means[:, klass, effect] / sd
             variances = evidence.effect_covariances[:, klass, effect, effect] / sd**2

@@ -7,6 +7,7 @@ from jaxcount.inference.diagnosis.observations import Observations
 from jaxcount.inference.diagnosis.regressions import linear_slopes
 from jaxcount.inference.diagnosis.replicates import Evidence
 from jaxcount.inference.estimates import Estimates
+from jaxcount.model.spec import Model
 from jaxcount.options import check_choice
 
 
@@ -16,11 +17,11 @@ def model_slopes(evidence: Evidence, data: Observations) -> tuple[np.ndarray, np
     It is the least-squares slope of the count part's predictor over their own times, so that it takes in
     interactions and curvature. Never users have none.
     """
-    users = np.array([coding is not None for coding in evidence.model.parts["count"].codings])
+    users = ~evidence.model.unused(evidence.model.focus)
     totals = evidence.posterior @ users
     shares = (evidence.posterior * users / np.where(totals > 0.5, totals, np.nan)[:, None])[data.person]
     fixed, predicted = (
-        linear_slopes(data, (evidence.predictors("count", effects) * shares).sum(axis=1))
+        linear_slopes(data, (evidence.predictors(evidence.model.focus, effects) * shares).sum(axis=1))
         for effects in (None, evidence.effect_means)
     )
     return fixed, predicted
@@ -32,12 +33,12 @@ def slopes_vary(evidence: Evidence, data: Observations) -> bool:
     return bool((np.abs(predicted - fixed) * np.ptp(data.time) > 1e-3).any())
 
 
-def default_term(estimates: Estimates, time: str | None) -> str | None:
+def default_term(model: Model, time: str | None) -> str | None:
     """The count part's last random effect; without any, the slope on time, or else the last coefficient."""
-    part = estimates.model.parts["count"]
+    part = model.parts[model.focus]
     slope = [time] if time in part.fixed_names else []
     terms = [*(name for name in slope if name in part.random_names), *part.random_names[::-1], *slope]
-    return next((f"count:{term}" for term in (*terms, *part.fixed_names[::-1])), None)
+    return next((f"{model.focus}:{term}" for term in (*terms, *part.fixed_names[::-1])), None)
 
 
 def term_mixture(estimates: Estimates, term: str | None, shares: pd.Series) -> pd.DataFrame:
@@ -54,4 +55,5 @@ def term_mixture(estimates: Estimates, term: str | None, shares: pd.Series) -> p
         table["mean"] = values.coefficients[part][:, names.index(name)]
     if (part, name) in model.effects:
         table["sd"] = np.linalg.norm(values.loadings[:, model.effects.index((part, name))], axis=1)
-    return table[[coding is not None for coding in model.parts[part].codings]]
+    table = table.groupby(model.own_classes(part) + 1).agg({"share": "sum", "mean": "first", "sd": "first"})
+    return table[[coding is not None for coding in model.codings_of(part)]]

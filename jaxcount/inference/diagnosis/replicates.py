@@ -1,12 +1,14 @@
 """Outcomes simulated from a fit on its own design, and what one pass over them collects."""
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from jaxcount.inference.diagnosis.observations import bin_of, outcome_bins
-from jaxcount.likelihood.simulation import draw_sample
+from jaxcount.likelihood.simulation import Drawn, draw_outcomes
 from jaxcount.model.design import Design
 from jaxcount.model.spec import Model, Sample, Values
 
@@ -15,11 +17,12 @@ _SIMULATED_ROWS = 4_000_000
 _STREAM = 0xD1A6
 # A hundred times the largest count allowed. Wide random effects would otherwise overflow in the far tail.
 _LARGEST_LOG_MEAN = np.log(1e11)
+_BURN_IN, _THINNING = 30, 2
 
 
 @dataclass(frozen=True)
 class Evidence:
-    """A fitted model, its data, and what it concludes about each person."""
+    """A fitted model, its data, and what it concludes about each person. Both have one outcome in focus."""
 
     model: Model
     values: Values
@@ -42,6 +45,11 @@ class Evidence:
             return fixed
         own = effects[:, :, self.model.effects_of(part)][self.sample.person]
         return fixed + np.einsum("re,rke->rk", design.random, own)
+
+    @property
+    def design(self) -> Design:
+        """Of the outcome's mean."""
+        return self.sample.designs[self.model.focus]
 
 
 @dataclass(frozen=True)
@@ -117,16 +125,39 @@ def _outcomes(evidence: Evidence, effects: str, rng: np.random.Generator) -> Ite
         given = {"membership": Design(logits, np.zeros(sample.size), np.zeros((sample.size, 0)))}
         if effects != "classes":
             own = evidence.effect_means if effects == "subject" else _drawn_effects(evidence, rng)
-            for part in model.row_parts:
+            for part in model.repeated.predictors:
                 given[part] = replace(sample.designs[part], fixed=evidence.predictors(part, own))
             values = replace(values, loadings=0 * values.loadings)
         coefficients = {**values.coefficients, **dict.fromkeys(given, np.eye(model.classes))}
         values = replace(values, coefficients=coefficients)
         sample = replace(sample, designs={**sample.designs, **given})
-    largest = _LARGEST_LOG_MEAN if model.family.is_exponential else np.inf
-    sample = replace(sample, distal=None)
+    is_selected = model.timetable and effects in ("average", "classes")
+    only = [model.focus, "dropout"] if is_selected else [model.focus]
+    draw = partial(draw_outcomes, model, values, sample, rng, only, largest_log_mean=_LARGEST_LOG_MEAN)
+    if is_selected:
+        yield from _among_stayers(draw, sample, rng)
     while True:
-        yield draw_sample(model, values, sample, rng, largest)[0].y
+        yield draw().outcomes[model.focus]
+
+
+def _among_stayers(
+    draw: Callable[[], Drawn], sample: Sample, rng: np.random.Generator
+) -> Iterator[np.ndarray]:
+    """Outcomes given when each person left, since those who stay are not like everyone.
+
+    Each person has a Metropolis chain, whose proposals are the model's own draws, and whose weights are
+    the chance that each of those gives to the person's leaving or staying.
+    """
+    left, person = sample.series["dropout"]
+    y, weight = np.zeros(len(sample.y)), np.full(sample.size, -np.inf)
+    for step in itertools.count(-_BURN_IN):
+        drawn = draw()
+        proposed = -np.bincount(person, np.logaddexp(0, (1 - 2 * left) * drawn.logits), sample.size)
+        accepted = proposed + rng.exponential(size=sample.size) >= weight
+        y = np.where(accepted[sample.person], drawn.outcomes[sample.focus], y)
+        weight = np.where(accepted, proposed, weight)
+        if step >= 0 and step % _THINNING == 0:
+            yield y
 
 
 def _drawn_effects(evidence: Evidence, rng: np.random.Generator) -> np.ndarray:
@@ -145,19 +176,19 @@ class _PersonStatistics:
 
     def __init__(self, evidence: Evidence, wanted: bool) -> None:
         self.model, self.sample = evidence.model, evidence.sample
-        design = self.sample.designs["count"]
-        etas = evidence.predictors("count").T + design.offset
+        design, name = evidence.design, self.model.focus
+        etas = evidence.predictors(name).T + design.offset
         link, trials = self.model.family.link, self.sample.observed(self.model.repeated).trials
         # One curve and its random columns for each class of users.
         self.classes = []
         for eta, exists, coding in zip(
-            etas, self.model.correlates, self.model.parts["count"].codings, strict=True
+            etas, self.model.correlates, self.model.parts[name].codings, strict=True
         ):
             if coding and wanted and self.model.family.support.is_count:
                 share = link.inverse(np.clip(eta, -100, _LARGEST_LOG_MEAN))
                 curve = np.sqrt(np.minimum(trials * share, self.model.repeated.ceiling))
                 slope = curve * link.slope(share) / share
-                effects = zip(design.random.T, exists.diagonal(), strict=False)
+                effects = zip(design.random.T, exists.diagonal()[self.model.effects_of(name)], strict=True)
                 self.classes.append((curve, [slope * z for z, has in effects if has]))
         self.bases = [self._orthonormal(columns) for _, columns in self.classes]
 
@@ -167,14 +198,14 @@ class _PersonStatistics:
         roots, scatters = np.sqrt(y), []
         for (curve, columns), basis in zip(self.classes, self.bases, strict=True):
             gaps = roots - curve
-            if self.model.zero_part:
+            if self.model.repeated.zero_part:
                 gaps, basis = gaps * (y > 0), self._orthonormal([column * (y > 0) for column in columns])
             scatters.append(self._total(gaps * gaps) - sum(self._total(gaps * unit) ** 2 for unit in basis))
         # Four times the variance of a Poisson count's root is about 1.
         scatter = (
             4
             * np.maximum(np.min(scatters, axis=0), 0)
-            * (self._total(y) > 0 if self.model.never_users else 1)
+            * (self._total(y) > 0 if self.model.unused(self.model.focus).any() else 1)
         )
         return np.array([self._total(y == 0), scatter.round(6)])
 

@@ -42,14 +42,14 @@ class Margins:
     level: float
 
     def means(self) -> pd.DataFrame:
-        quantity = self._evaluate()
+        quantity = self.evaluate()
         columns = self.target.scale(self._most_trials()).interval(self.target.estimates, quantity, self.level)
         errors = self.target.estimates.errors(quantity.slopes)
         return _join(self._labels(), {"estimate": columns.pop("estimate"), "std_error": errors} | columns)
 
     def contrasts(self, between: str, scale: str) -> pd.DataFrame:
         """Each value of `between` against each earlier one, at every combination of the other variables."""
-        labels, quantity = self._labels(), self._evaluate()
+        labels, quantity = self._labels(), self.evaluate()
         sizes = [*map(len, self._values.values()), *[self._classes] * self.by_class]
         names = [*self._values, *["class"] * self.by_class]
         if between not in names or sizes[names.index(between)] < 2:
@@ -65,14 +65,14 @@ class Margins:
 
     def slopes(self, variable: str, scale: str) -> pd.DataFrame:
         self._require_predictor(variable, "`variable`")
-        column = self._grid[variable] if variable in self._grid else self._others.frame[variable]
+        column = self.grid[variable] if variable in self.grid else self._others.frame[variable]
         if isinstance(column.dtype, pd.CategoricalDtype) or variable in self._factor_columns:
             raise InputError(
                 f"`{variable}` is a factor, which has no slope. Compare its levels with `contrasts`."
             )
         known = column if self.population is None else self.population.frame[variable]
         step = _STEP * (np.ptp(known.to_numpy()) or max(known.abs().max() / 1e4, 1))
-        above, below, far_above, far_below = (self._evaluate({variable: n * step}) for n in (1, -1, 2, -2))
+        above, below, far_above, far_below = (self.evaluate({variable: n * step}) for n in (1, -1, 2, -2))
         near, far = above.value - below.value, far_above.value - far_below.value
         if (np.abs(far - 2 * near) > 0.1 * np.abs(near) + 1e-9 * np.abs(above.value)).any():
             raise InputError(
@@ -88,7 +88,7 @@ class Margins:
         if ratio and self.target.scale().low < 0:
             raise InputError('A Gaussian mean may be negative, so it has no ratio. Set scale="difference".')
         if ratio:
-            one, other = (_logarithm(quantity) for quantity in (one, other))
+            one, other = (logarithm(quantity) for quantity in (one, other))
         change = Quantity(*(values / distance for values in one.minus(other)))
         columns = wald_columns(change.value, estimates.errors(change.slopes), self.level)
         if ratio:
@@ -97,12 +97,12 @@ class Margins:
             columns["std_error"] *= columns["estimate"]
         return _join(labels, columns)
 
-    def _evaluate(self, shifts: Mapping[str, float] | None = None) -> Quantity:
+    def evaluate(self, shifts: Mapping[str, float] | None = None) -> Quantity:
         """For each point of the grid and, within it, each class."""
         target, others = self.target, self._others
         axes = target.estimates.axes.shape[2]
         terms = 2 if target.kind == "positive_mean" else 1
-        totals = np.zeros((len(self._grid), terms, self._classes, 1 + axes))
+        totals = np.zeros((len(self.grid), terms, self._classes, 1 + axes))
         for point, row, designs in self._crossed(self._parts, shifts or {}):
             for some, chunk in target.chunks(designs):
                 value, slopes = target.population(chunk, self.averaged, self.by_class)
@@ -118,20 +118,20 @@ class Margins:
         """Each point of the grid with each row of the other covariates, a few at a time."""
         others, size = self._others, len(self._others.weights)
         points_at_once = max(50_000 // size, 1)
-        for first in range(0, len(self._grid), points_at_once):
-            points = np.arange(first, min(first + points_at_once, len(self._grid)))
+        for first in range(0, len(self.grid), points_at_once):
+            points = np.arange(first, min(first + points_at_once, len(self.grid)))
             point, row = np.repeat(points, size), np.tile(np.arange(size), len(points))
-            sides = (self._grid.iloc[point], others.frame.iloc[row])
+            sides = (self.grid.iloc[point], others.frame.iloc[row])
             frame = pd.concat([side.reset_index(drop=True) for side in sides], axis=1)
             for name, shift in shifts.items():
                 frame[name] += shift
             yield point, row, {part: self.target.model.parts[part].design(frame) for part in parts}
 
     def _most_trials(self) -> Any:
-        """For each result of `_evaluate`. No mean can be higher."""
+        """For each result of `evaluate`. No mean can be higher."""
         if (part := self.target.outcome.trials_part) not in self._parts:
             return 1.0
-        most = np.zeros(len(self._grid))
+        most = np.zeros(len(self.grid))
         for point, _, designs in self._crossed((str(part),), {}):
             np.maximum.at(most, point, self.target.trials(designs)[:, 0])
         return np.repeat(most, self._classes)
@@ -184,7 +184,7 @@ class Margins:
         return pd.DataFrame(list(itertools.product(*self._values.values())), columns=list(self._values))
 
     @cached_property
-    def _grid(self) -> pd.DataFrame:
+    def grid(self) -> pd.DataFrame:
         names = list(self._values)
         numeric = [name for own in self.target.codings(self._parts) for name in own.formula.numeric_columns]
         rows = select_rows(self._points, names, numeric=[name for name in names if name in numeric])
@@ -213,7 +213,7 @@ class Margins:
         return _join(labels, {"class": classes}) if self.by_class else labels
 
 
-def _logarithm(quantity: Quantity) -> Quantity:
+def logarithm(quantity: Quantity) -> Quantity:
     """NaN at zero, as for never users."""
     value = np.where(quantity.value > 0, quantity.value, np.nan)
     return Quantity(np.log(value), quantity.slopes / value[..., None])

@@ -16,8 +16,12 @@ from jaxcount.data.tables import load_table
 from jaxcount.data.wording import show
 from jaxcount.errors import InputError
 from jaxcount.model.design import Design
+from jaxcount.model.hazard import lagged
+from jaxcount.model.latent import latent_of
 from jaxcount.model.outcomes import checked_outcome
-from jaxcount.model.spec import Model, Sample
+from jaxcount.model.samples import series_of
+from jaxcount.model.spec import PER_PERSON, Model, Sample, Series
+from jaxcount.model.visits import at_risk, with_hazard_design, with_visits
 
 
 def read_rows(
@@ -40,6 +44,10 @@ def read_rows(
             columns += used
             text_allowed = formula.outcome_column if part == "distal" else None
             numeric += [name for name in formula.numeric_columns if name in used and name != text_allowed]
+    if "dropout" in parts and model.timetable:
+        columns, numeric = (
+            [model.timetable.column, *(lagged(name) or name for name in own)] for own in (columns, numeric)
+        )
     # A column stays numbers, even if its few values in these data all have labels.
     numeric += [name for name in cleaning.pop("numeric", ()) if name in columns]
     if cleaning.get("carried") and not by_person:
@@ -52,10 +60,10 @@ def read_rows(
 
 
 def new_sample(
-    model: Model, data: Any, counts: bool, distal: bool, **cleaning: Any
+    model: Model, data: Any, counts: bool, distal: bool, have_left: bool, **cleaning: Any
 ) -> tuple[Sample, pd.Index]:
-    """The evidence on each person, and their ids."""
-    outcomes = ["count"] * counts + ["distal"] * distal
+    """The evidence on each person, and their ids. Unless they `have_left`, a short series is one so far."""
+    outcomes = [own.name for own in model.repeated_outcomes] * counts + ["distal"] * distal
     parts = [part for part in model.parts if part == "membership" or (distal if part == "distal" else counts)]
     rows = read_rows(model, data, parts, by_person=True, outcomes=outcomes, **cleaning)
     for part in outcomes:
@@ -63,34 +71,51 @@ def new_sample(
         if name is not None and model.outcome_of(part).family.support.is_count:
             check_missing_labels(rows, name)
             check_numbers(rows, name, counts=True)
-    return _filled(model, _sample(model, rows, parts)), rows.subjects
-
-
-def _sample(model: Model, rows: Rows, parts: list[str]) -> Sample:
-    """Every person, with the rows that are complete."""
-    frame, size = rows.frame, len(rows.subjects)
-    sample = Sample(np.zeros(0), np.zeros(0, int), {}, np.ones(size))
-    designs = {}
-    if "count" in parts:
-        used = [
-            c
-            for part in model.repeated.parts
-            for own in model.parts[part].distinct
-            for c in own.formula.columns
-        ]
-        complete = frame[list(dict.fromkeys(used))].notna().all(axis=1).to_numpy()
-        if complete.any():
-            seen = replace(rows, frame=frame[complete], person=rows.person[complete])
-            designs = {part: model.parts[part].design(seen.frame) for part in model.repeated.parts}
-            trials = designs["trials"].offset if "trials" in designs else None
-            y = checked_outcome(model.parts["count"].distinct[0].formula, model.repeated, seen, trials)
-            sample = replace(sample, y=y, person=seen.person)
-    for part in {"membership", "distal"} & set(parts):
+    sample = Sample(np.zeros(0), np.zeros(0, int), {}, np.ones(len(rows.subjects)))
+    for part in {*PER_PERSON} & {*parts}:
         persons = person_table(rows, model.parts[part].distinct[0].formula.columns)
-        designs[part] = model.parts[part].design(persons)
+        sample = replace(sample, designs={**sample.designs, part: model.parts[part].design(persons)})
         if part == "distal":
             sample = replace(sample, distal=_distal_values(model, replace(rows, frame=persons)))
-    return replace(sample, designs=designs)
+    return _filled(model, _with_rows(model, sample, rows, have_left) if counts else sample), rows.subjects
+
+
+def _with_rows(model: Model, sample: Sample, rows: Rows, have_left: bool) -> Sample:
+    """Each repeated outcome on the rows that are complete for it, and what those say of dropout."""
+    if model.timetable:
+        rows = rows.take(rows.frame[model.timetable.column].notna().to_numpy())
+    needed = {
+        model.label_of(own.name): list(
+            {
+                name
+                for part in own.parts
+                for coding in model.parts[part].distinct
+                for name in coding.formula.columns
+            }
+        )
+        for own in model.repeated_outcomes
+    }
+    rows, designs, series = replace(rows, alternatives=needed), dict(sample.designs), {}
+    for own in model.repeated_outcomes:
+        seen, y = rows.of(model.label_of(own.name)), np.zeros(0)
+        if len(seen.person):
+            designs |= {part: model.parts[part].design(seen.frame) for part in own.parts}
+            trials = designs[own.trials_part].offset if own.trials_part else None
+            y = checked_outcome(model.parts[own.name].distinct[0].formula, own, seen, trials)
+        series[own.name] = Series(y, seen.person)
+    sample = replace(sample.with_series(series), designs=designs)
+    if not (model.timetable and sample.rows):
+        return sample
+    sample = with_visits(model, sample, rows, model.parts["dropout"].distinct[0].formula)
+    sample = at_risk(model, sample, have_left)
+    if not len(sample.series["dropout"].y):
+        return sample
+    latent = (
+        latent_of(model, rows, sample.series["dropout"].person)
+        if model.outcome_of("dropout").latent
+        else None
+    )
+    return replace(with_hazard_design(model, sample), latent=latent)
 
 
 def _distal_values(model: Model, persons: Rows) -> np.ndarray:
@@ -112,12 +137,14 @@ def _distal_values(model: Model, persons: Rows) -> np.ndarray:
 
 def _filled(model: Model, sample: Sample) -> Sample:
     """With every design that the likelihood reads. Those that are added belong to no outcome."""
-    designs, latent = dict(sample.designs), None
+    nothing = Series(np.zeros(0), np.zeros(0, int))
+    series = {own.name: nothing for own in model.outcomes if not own.is_per_person} | sample.series
+    designs, latent = dict(sample.designs), sample.latent
     for name, part in model.parts.items():
-        size = len(sample.y) if name in model.repeated.parts else sample.size
+        size = sample.size if name in PER_PERSON else len(series[series_of(name)].y)
         shapes = ((size, len(part.fixed_names)), (size,), (size, len(part.random_names)))
         designs.setdefault(name, Design(*(np.zeros(shape) for shape in shapes)))
-    if model.distal_on_effects:
+    if latent is None and any(outcome.latent for outcome in model.outcomes):
         latent = np.zeros((sample.size, designs["count"].random.shape[1], designs["count"].fixed.shape[1]))
     distal = np.full(sample.size, np.nan) if sample.distal is None and "distal" in designs else sample.distal
-    return replace(sample, designs=designs, distal=distal, latent=latent)
+    return replace(sample.with_series(series), designs=designs, distal=distal, latent=latent)

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 import jax
@@ -23,7 +23,7 @@ from jaxcount.likelihood.reductions import Packing
 from jaxcount.likelihood.simulation import class_priors
 from jaxcount.model.layout import plain_layout
 from jaxcount.model.padding import in_order_of_persons
-from jaxcount.model.spec import Sample
+from jaxcount.model.spec import Outcome, Sample
 
 # By the dimension of an integral. One evaluation is cheap, so these are more than a fit usually needs.
 _NODES = (1, 65, 31, 15, 9)
@@ -62,34 +62,41 @@ class Posteriors:
         means, covariances = self.means[persons], self.covariances[persons]
         return (loadings @ means[..., None])[..., 0], loadings @ covariances @ loadings.mT
 
-    @cached_property
-    def grids(self) -> list[Grid]:
-        """For each block with effects; none for a prior, or for a Gaussian mean, which is linear."""
-        model, loadings = self.estimates.model, self.estimates.values.loadings
-        if not len(self.sample.y) or (model.family.link.is_linear and not model.repeated.is_censored):
+    def grids(self, outcome: Outcome) -> list[Grid]:
+        """For each of its blocks with effects; none for a prior, or for a Gaussian mean, which is linear."""
+        if not self.sample.rows or (outcome.family.link.is_linear and not outcome.is_censored):
             return []
-        standardised, grids = plain_layout(self.estimates.slots).standardise_effects @ loadings, []
-        for index, span in _spans(self.estimates).items():
-            size = span.stop - span.start
-            points, weights = np.polynomial.hermite_e.hermegauss(_GRID_NODES[size])
-            choices = np.array(list(itertools.product(range(len(points)), repeat=size)))
-            nodes, normal = points[choices], (weights / weights.sum())[choices].prod(axis=1)
-            variances, axes = np.linalg.eigh(self.covariances[..., span, span])
-            roots = axes * np.sqrt(np.maximum(variances, 0))[..., None, :]
-            shared = (nodes, normal, standardised[:, span, span].transpose(1, 2, 0))
-            own = (self.means[..., span], roots)
-            masses = _by_person(
-                self.estimates, self.device, self.sample, _masses, shared, own, slice(index, index + 1)
-            )
-            grids.append(Grid(nodes, normal, loadings[..., span] @ roots, np.moveaxis(masses, -1, 0).copy()))
-        return grids
+        groups = self.estimates.model.groups
+        return [
+            self._grid(index) for index in _spans(self.estimates) if {*groups[index].parts} & {*outcome.parts}
+        ]
+
+    @cached_property
+    def _grid(self) -> Callable[[int], Grid]:
+        return cache(self._make_grid)
+
+    def _make_grid(self, block: int) -> Grid:
+        loadings, span = self.estimates.values.loadings, _spans(self.estimates)[block]
+        standardised = plain_layout(self.estimates.slots).standardise_effects @ loadings
+        size = span.stop - span.start
+        points, weights = np.polynomial.hermite_e.hermegauss(_GRID_NODES[size])
+        choices = np.array(list(itertools.product(range(len(points)), repeat=size)))
+        nodes, normal = points[choices], (weights / weights.sum())[choices].prod(axis=1)
+        variances, axes = np.linalg.eigh(self.covariances[..., span, span])
+        roots = axes * np.sqrt(np.maximum(variances, 0))[..., None, :]
+        shared = (nodes, normal, standardised[:, span, span].transpose(1, 2, 0))
+        own = (self.means[..., span], roots)
+        masses = _by_person(
+            self.estimates, self.device, self.sample, _masses, shared, own, slice(block, block + 1)
+        )
+        return Grid(nodes, normal, loadings[..., span] @ roots, np.moveaxis(masses, -1, 0).copy())
 
 
 def condition(estimates: Estimates, device: Device, sample: Sample, subjects: pd.Index) -> Posteriors:
     """For any persons, of whom some or all may have no outcomes."""
     classes, size = class_priors(estimates.values, sample), len(estimates.model.effects)
     means, covariances = np.zeros((*classes.shape, size)), np.tile(np.eye(size), (*classes.shape, 1, 1))
-    if len(sample.y) or (sample.distal is not None and not np.isnan(sample.distal).all()):
+    if sample.rows or (sample.distal is not None and not np.isnan(sample.distal).all()):
         unknown = np.isnan(classes)
         if unknown.any():
             design = sample.designs["membership"]

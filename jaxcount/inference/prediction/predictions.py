@@ -78,10 +78,8 @@ def _person_columns(
     For the quantiles, it is taken as normal within each class, on the scale of its intervals.
     """
     shares, (effects, covariances) = posteriors.classes[person[rows]], posteriors.effects(person[rows])
-    terms = target.averages(target.moments(designs, covariances, effects))[VALUE]
+    terms = posterior_terms(target, posteriors, person[rows], designs)
     at_effects = target.moments(designs, np.zeros(covariances.shape[1:]), effects)
-    for grid in posteriors.grids:
-        terms *= _skew_correction(target, designs, grid, person[rows], at_effects)
     mixed = terms if by_class else (terms * shares).sum(axis=-1, keepdims=True)
     estimate = target.finish(Quantity(mixed, np.zeros((*mixed.shape, 0)))).value
 
@@ -104,6 +102,18 @@ def _person_columns(
     if by_class:
         return scale.columns(estimate, *(centre + ndtri(tail) * sd for tail in tails))
     return scale.columns(estimate, *(_mixture_quantile(shares, centre, sd, tail) for tail in tails))
+
+
+def posterior_terms(
+    target: Target, posteriors: Posteriors, persons: np.ndarray, designs: Designs
+) -> np.ndarray:
+    """[term, row, class]: averaged over the posterior of the effects of each row's person."""
+    effects, covariances = posteriors.effects(persons)
+    terms = target.averages(target.moments(designs, covariances, effects))[VALUE]
+    at_effects = target.moments(designs, np.zeros(covariances.shape[1:]), effects)
+    for grid in posteriors.grids(target.outcome):
+        terms *= _skew_correction(target, designs, grid, persons, at_effects)
+    return terms
 
 
 def _skew_correction(

@@ -104,6 +104,8 @@ class Target:
 
     estimates: Estimates
     kind: str
+    # The repeated outcome that is predicted.
+    focus: str = "count"
 
     def __post_init__(self) -> None:
         model = self.model
@@ -123,7 +125,7 @@ class Target:
         }
         if self.kind in suits and not suits[self.kind][0]:
             raise InputError(
-                f"`kind` {self.kind!r} is for {suits[self.kind][1]}, not this {model.family.name!r} model. "
+                f"`kind` {self.kind!r} is for {suits[self.kind][1]}, not this {outcome.family.name!r} model. "
                 'Use "mean".'
             )
 
@@ -133,7 +135,7 @@ class Target:
 
     @property
     def outcome(self) -> Outcome:
-        return self.model.outcome_of("distal" if self.kind == "distal" else "count")
+        return self.model.outcome_of("distal" if self.kind == "distal" else self.focus)
 
     def scale(self, trials: Any = 1.0) -> Scale:
         if self.kind in ("nonzero", "share"):
@@ -157,7 +159,7 @@ class Target:
 
     def parts(self, membership: bool) -> tuple[str, ...]:
         """Those whose designs it needs. A share depends on the trials only where its zeros are truncated."""
-        is_free = self.kind == "share" and self.outcome.zero_part != "nonzero"
+        is_free = self.kind == "share" and not self.outcome.has_hurdle
         own = self.outcome.predictors if is_free else self.outcome.parts
         return (*own, "membership") if membership and "membership" in self.model.parts else own
 

@@ -4,6 +4,8 @@ Parameters are stored by name, so a later release may keep them in any order. Th
 the format: a change to a family's coordinate or to the Cholesky factor needs a conversion here.
 """
 
+import itertools
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -18,7 +20,7 @@ from jaxcount.likelihood.families import FAMILIES
 from jaxcount.model.design import Coding
 from jaxcount.model.restrictions import Restrictions
 from jaxcount.model.slots import Slot, Slots, list_slots
-from jaxcount.model.spec import PARTS, Model, Part, list_outcomes
+from jaxcount.model.spec import ROLES, Model, Outcome, Part, Timetable, prefix_of, repeated_outcome, role_of
 
 _SCALARS = {
     "loglik": float,
@@ -43,6 +45,7 @@ def record_to_json(record: Record) -> Json:
         **({"time": record.time} if record.time else {}),
         "notes": [anonymous(note) for note in record.notes],
         **{name: table_to_json(getattr(record, name)) for name in _TABLES},
+        **({} if record.retention is None else {"retention": table_to_json(record.retention)}),
     }
 
 
@@ -57,6 +60,7 @@ def record_from_json(saved: Json) -> dict[str, Any]:
         "optimum_number": range(1, len(tables["optima"]) + 1).index(saved.get("optimum_number", 1)) + 1,
         "time": str(saved["time"]) if "time" in saved else None,
         "notes": tuple(map(str, saved["notes"])),
+        "retention": table_from_json(saved["retention"]) if model.timetable else None,
         **tables,
     }
 
@@ -74,6 +78,7 @@ def _model_to_json(model: Model) -> Json:
             "codings": [coding.to_json() for coding in part.distinct],
             "by_class": [texts.index(coding.formula.text) if coding else None for coding in part.codings],
         }
+    joint = [_further_to_json(model, outcome) for outcome in model.repeated_outcomes[1:]]
     return {
         "family": model.family.name,
         "subject": model.subject,
@@ -84,34 +89,60 @@ def _model_to_json(model: Model) -> Json:
         "common": model.common,
         "fixed": [{"class": klass, "parameter": key, "value": value} for klass, key, value in model.fixed],
         "constraints": model.constraints,
-        **{
-            name: limit
-            for name in ("floor", "ceiling")
-            if np.isfinite(limit := getattr(model.repeated, name))
-        },
+        **_limits(model.repeated),
+        **({"joint": joint} if joint else {}),
+        **({"dropout": _dropout_to_json(model, model.timetable)} if model.timetable else {}),
         "parts": parts,
     }
+
+
+def _limits(outcome: Outcome) -> Json:
+    return {name: limit for name in ("floor", "ceiling") if np.isfinite(limit := getattr(outcome, name))}
+
+
+def _further_to_json(model: Model, outcome: Outcome) -> Json:
+    own = {"classes": model.class_shape[outcome.class_set]} if outcome.class_set else {}
+    return {"outcome": model.label_of(outcome.name), "family": outcome.family.name, **_limits(outcome), **own}
+
+
+def _dropout_to_json(model: Model, timetable: Timetable) -> Json:
+    latent = [model.parts["count"].random_names[index] for index in model.outcome_of("dropout").latent]
+    return {"time": timetable.column, "planned_times": timetable.times, "latent": latent}
 
 
 def _model_from_json(saved: Json) -> Model:
     parts = {}
     # In the order of a new fit, even if a tool has sorted the file's keys.
-    for name in sorted(saved["parts"], key=PARTS.index):
+    for name in sorted(saved["parts"], key=lambda name: (prefix_of(name), ROLES.index(role_of(name)))):
         part = saved["parts"][name]
         codings = [Coding.from_json(coding) for coding in part["codings"]]
         parts[name] = Part(tuple(None if index is None else codings[index] for index in part["by_class"]))
-    families = FAMILIES[saved["family"]], FAMILIES[saved["distal_family"]] if "distal" in parts else None
+    dropout = saved.get("dropout")
     return Model(
-        outcomes=list_outcomes(parts, *families, saved.get("floor"), saved.get("ceiling")),
+        outcomes=tuple(_outcomes_from_json(saved, parts)),
         parts=parts,
         subject=saved["subject"],
         correlated=saved["correlated"],
         distal_levels=tuple(saved.get("distal_levels", ())),
-        distal_on_effects=saved["distal_on_effects"],
         common=tuple(saved["common"]),
         fixed=tuple((one["class"], one["parameter"], float(one["value"])) for one in saved["fixed"]),
         constraints=tuple(map(str, saved.get("constraints", ()))),
+        further_classes=tuple(int(one["classes"]) for one in saved.get("joint", ()) if "classes" in one),
+        timetable=dropout and Timetable(str(dropout["time"]), tuple(map(float, dropout["planned_times"]))),
     )
+
+
+def _outcomes_from_json(saved: Json, parts: Mapping[str, Part]) -> Iterator[Outcome]:
+    effects, sets = parts["count"].random_names, itertools.count(1)
+    for own in (saved, *saved.get("joint", ())):
+        place = ("", 0) if own is saved else (f"{own['outcome']}:", next(sets) if "classes" in own else 0)
+        yield repeated_outcome(parts, FAMILIES[own["family"]], own.get("floor"), own.get("ceiling"), *place)
+    if "dropout" in parts:
+        latent = tuple(map(effects.index, saved["dropout"]["latent"]))
+        yield Outcome("dropout", FAMILIES["bernoulli"], class_set=None, latent=latent)
+    if "distal" in parts:
+        latent = tuple(range(len(effects))) if saved["distal_on_effects"] else ()
+        yield Outcome("distal", FAMILIES[saved["distal_family"]], True, class_set=None, latent=latent)
 
 
 def _scale(slots: Slots, slot: Slot) -> str:

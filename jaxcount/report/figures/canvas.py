@@ -40,9 +40,28 @@ def panels(count: int = 1, share: bool = False) -> tuple[Figure, list[Axes]]:
     for position in range(count):
         first = axes[0] if share and axes else None
         axes.append(figure.add_subplot(rows, columns, position + 1, sharex=first, sharey=first))
-        axes[-1].spines[["top", "right"]].set_visible(False)
-        axes[-1].tick_params(labelsize="small")
-    return figure, axes
+    return figure, list(map(_plain_frame, axes))
+
+
+def panel_rows(counts: Sequence[int]) -> tuple[Figure, list[list[Axes]]]:
+    """A row of so many panels each, which share their axes."""
+    columns = max(counts)
+    size = max(_WIDTH, 1.5 * columns), 0.6 + 2.0 * len(counts)
+    figure, rows = NotebookFigure(figsize=size, dpi=110, layout="constrained"), []
+    for row, count in enumerate(counts):
+        first = figure.add_subplot(len(counts), columns, row * columns + 1)
+        others = (
+            figure.add_subplot(len(counts), columns, row * columns + 1 + n, sharex=first, sharey=first)
+            for n in range(1, count)
+        )
+        rows.append([_plain_frame(axes) for axes in (first, *others)])
+    return figure, rows
+
+
+def _plain_frame(axes: Axes) -> Axes:
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.tick_params(labelsize="small")
+    return axes
 
 
 def panel_columns(axes: Sequence[Axes]) -> int:

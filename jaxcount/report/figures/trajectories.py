@@ -12,7 +12,17 @@ from matplotlib.ticker import FuncFormatter
 
 from jaxcount.inference.diagnosis.descriptives import two_part_table, wave_means
 from jaxcount.inference.diagnosis.observations import Observations
-from jaxcount.report.figures.canvas import DARK, GREY, label, label_all, legend, panels, style, time_axis
+from jaxcount.report.figures.canvas import (
+    DARK,
+    GREY,
+    label,
+    label_all,
+    legend,
+    panel_rows,
+    panels,
+    style,
+    time_axis,
+)
 
 
 class ModelMeans(NamedTuple):
@@ -20,6 +30,14 @@ class ModelMeans(NamedTuple):
     # [person, class]
     posterior: np.ndarray
     # [row, class]
+    fitted: np.ndarray
+
+
+class Trajectories(NamedTuple):
+    data: Observations
+    titles: Sequence[str]
+    # [row, panel]: a row's weight, and its mean.
+    shares: np.ndarray
     fitted: np.ndarray
 
 
@@ -39,22 +57,27 @@ def plot_individuals(data: Observations, persons: int, seed: int) -> Figure:
     return figure
 
 
-def plot_trajectories(
-    data: Observations, titles: Sequence[str], shares: np.ndarray, fitted: np.ndarray, persons: int, seed: int
-) -> Figure:
-    """Shiyko et al.'s Figure 5. `shares` and `fitted` are [row, panel]: a row's weight, and its mean."""
-    name, rng = data.require_time(), np.random.default_rng(seed)
-    observed = [wave_means(data, data.y, own) for own in shares.T]
-    shown = [index for index, means in enumerate(observed) if not np.isnan(means).all()]
-    figure, axes = panels(len(shown), share=True)
-    for panel, index in zip(axes, shown, strict=True):
-        _persons(panel, data, shares.argmax(axis=1) == index, persons, rng, colour=GREY)
-        means = wave_means(data, fitted[:, index], shares[:, index])
-        (model,) = _curve(panel, data, means, {"color": style(index)["color"], "linewidth": 2.2})
-        dotted = {"color": "black", "linestyle": ":", "marker": "o", "markersize": 2.5}
-        (actual,) = _curve(panel, data, observed[index], dotted)
-        label(panel, title=titles[index])
-    label_all(axes, name, data.outcome)
+def plot_trajectories(outcomes: Sequence[Trajectories], persons: int, seed: int) -> Figure:
+    """Shiyko et al.'s Figure 5. Several outcomes get a row each."""
+    observed = [[wave_means(own.data, own.data.y, shares) for shares in own.shares.T] for own in outcomes]
+    shown = [[index for index, means in enumerate(own) if not np.isnan(means).all()] for own in observed]
+    if len(outcomes) > 1:
+        figure, rows = panel_rows(list(map(len, shown)))
+    else:
+        figure, axes = panels(len(shown[0]), share=True)
+        rows = [axes]
+    for (data, titles, shares, fitted), seen, indices, axes in zip(
+        outcomes, observed, shown, rows, strict=True
+    ):
+        rng = np.random.default_rng(seed)
+        for panel, index in zip(axes, indices, strict=True):
+            _persons(panel, data, shares.argmax(axis=1) == index, persons, rng, colour=GREY)
+            means = wave_means(data, fitted[:, index], shares[:, index])
+            (model,) = _curve(panel, data, means, {"color": style(index)["color"], "linewidth": 2.2})
+            dotted = {"color": "black", "linestyle": ":", "marker": "o", "markersize": 2.5}
+            (actual,) = _curve(panel, data, seen[index], dotted)
+            label(panel, title=titles[index])
+        label_all(axes, data.require_time(), data.outcome)
     entries = [(_key(model), "Fitted mean"), (actual, "Observed mean")]
     legend(figure, entries + [(Line2D([], [], color=GREY), "Sampled persons")] * bool(persons))
     return figure

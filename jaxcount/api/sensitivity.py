@@ -1,0 +1,168 @@
+"""A fit's sensitivity to what became of those who left."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtri
+
+from jaxcount.api.diagnostics import Diagnostics
+from jaxcount.api.predictions import Grid, Predictions
+from jaxcount.data.checks import person_values
+from jaxcount.data.wording import show
+from jaxcount.errors import InputError
+from jaxcount.inference.prediction.margins import SCALES, Margins
+from jaxcount.inference.sensitivity import Adjustment, Group, expected_outcomes, influences_of
+from jaxcount.inference.wald import wald_columns
+from jaxcount.model.spec import Timetable
+from jaxcount.model.timetables import make_timetable, moved_rows
+from jaxcount.model.visits import last_waves, latest_rows
+from jaxcount.options import check_choice, check_level
+from jaxcount.report.sensitivity import Sensitivity
+
+_FACTORS = (0.5, 0.75, 1, 1.25, 1.5, 2)
+# In SDs of the outcome.
+_SHIFTS = (-1, -0.5, -0.25, 0, 0.25, 0.5, 1)
+_MOST_DELTAS = 50
+
+
+class Sensitivities(Diagnostics, Predictions):
+    def dropout_sensitivity(
+        self,
+        between: str,
+        at: Grid = None,
+        deltas: Sequence[float] | None = None,
+        scale: str | None = None,
+        level: float = 0.95,
+        planned_times: Sequence[float] | None = None,
+    ) -> Sensitivity:
+        """How the contrast of two groups' means moves as the unseen outcomes of those who left are scaled.
+
+        Parameters
+        ----------
+        between, at
+            As in `contrasts`. `at` may choose two of the groups, and one planned time; by default the last.
+        deltas
+            Factors on what the model expects of each person who has left, tried in each group. For a
+            Gaussian outcome they are shifts, in its own units.
+        scale
+            "ratio" or "difference"; by default the ratio, unless the outcome is Gaussian.
+        planned_times
+            As in `fit`, for a model without `dropout`.
+        """
+        prepared, solution, _ = self._with_data()
+        is_shift, level = self._model.family.link.is_linear, check_level(level)
+        scale = check_choice("scale", scale or ("difference" if is_shift else "ratio"), SCALES)
+        unit = float(np.std(self._evidence.sample.y)) if is_shift else None
+        tried, timetable = _checked_deltas(deltas, unit), self._timetable(planned_times)
+        margins, wave = self._two_means(between, at, timetable, level)
+        # Refuses what `contrasts` would.
+        margins.contrasts(between, scale)
+        groups = self._groups(margins, between, timetable, wave)
+        weights = prepared.sample.weights
+        adjustment = Adjustment(
+            estimates=self.estimates,
+            groups=groups,
+            weights=weights,
+            variance_weights=prepared.score_weights,
+            influences=influences_of(self.estimates, solution),
+            is_ratio=scale == "ratio",
+            unit=unit,
+            lowest=margins.target.scale().low,
+        )
+        pairs = list(itertools.product(tried, repeat=2))
+        columns = wald_columns(*np.transpose(list(map(adjustment.contrast, pairs))), level)
+        if scale == "ratio":
+            columns |= {name: np.exp(columns[name]) for name in ("estimate", "ci_low", "ci_high")}
+            columns["std_error"] *= columns["estimate"]
+        tips = [adjustment.tipping_point(delta, ndtri((1 + level) / 2)) for delta in tried]
+        first, second = (f"`{between}` {show(value)}" for value in margins.grid[between])
+        return Sensitivity(
+            pd.DataFrame(pairs, columns=["delta_against", "delta"]).assign(**columns),
+            pd.DataFrame({"delta_against": tried, "delta": tips}),
+            f"the mean `{self._outcome}` at `{timetable.column}` {timetable.times[wave]:g}",
+            (first, second),
+            tuple(np.average(own.has_left, weights=weights[own.persons]) for own in groups),
+            scale == "ratio",
+            is_shift,
+            level,
+        )
+
+    def _timetable(self, planned_times: Any) -> Timetable:
+        if self._model.timetable:
+            if planned_times is not None:
+                raise InputError(
+                    "This model of dropout has its own planned times. Leave out `planned_times`."
+                )
+            return self._model.timetable
+        time = self._observations(self._formula_time)
+        time.require_time(numeric=True)
+        return make_timetable(self._own_rows, str(time.time_name), planned_times)
+
+    def _two_means(self, between: str, at: Grid, timetable: Timetable, level: float) -> tuple[Margins, int]:
+        """Also the position of their planned time."""
+        target, time = self._target("mean"), timetable.column
+        predictors = target.predictors(target.parts(membership=True))
+        check_choice("between", between, [name for name in predictors if name != time] or ["a predictor"])
+        if not isinstance(at, Mapping | None):
+            raise InputError('`at` must give values by column, as in {"arm": ["usual", "new"], "week": 12}.')
+        levels = self._own_rows.frame[between].drop_duplicates().sort_values().tolist()
+        given = {between: levels, time: timetable.times[-1], **(at or {})}
+        when = np.ravel(given[time] if time in predictors else given.pop(time)).tolist()
+        if len(when) != 1 or when[0] not in timetable.times:
+            raise InputError(f"`at` must give one planned `{time}`, such as {timetable.times[-1]:g}.")
+        margins = self._margins(given, "mean", "average", False, level)
+        if not len(margins.grid) == margins.grid[between].nunique() == 2:
+            raise InputError(
+                f"This compares two groups. In `at`, give two values of `{between}`, which has "
+                f"{len(levels):,}, and one of any other column."
+            )
+        return margins, timetable.times.index(when[0])
+
+    def _groups(self, margins: Margins, between: str, timetable: Timetable, wave: int) -> tuple[Group, Group]:
+        (prepared, solution, _), rows, target = self._with_data(), self._own_rows, margins.target
+        person_values(prepared.rows, between)
+        everyone, waves = np.arange(len(rows.subjects)), timetable.waves(rows.frame[timetable.column])
+        persons = everyone[latest_rows((rows.person, waves), everyone, np.full(len(everyone), wave)) >= 0]
+        frame = moved_rows(rows, timetable, persons, np.full(len(persons), wave))
+        frame = frame.assign(
+            **{str(name): own.iloc[0] for name, own in margins.grid.items() if name != between}
+        )
+        designs = {part: self._model.parts[part].design(frame) for part in target.parts(membership=False)}
+        expected, means = expected_outcomes(target, solution, persons, designs), margins.evaluate()
+        # A person has left once they have no outcome of any kind.
+        seen = prepared.rows.take(prepared.rows.frame[timetable.column].notna().to_numpy())
+        last = last_waves(seen.person, timetable.waves(seen.frame[timetable.column]), len(everyone))
+        highest = np.broadcast_to(np.ravel(target.scale(target.trials(designs)).high), len(persons))
+
+        def group(index: int) -> Group:
+            value = margins.grid[between].iloc[index]
+            if not (own := (frame[between].astype(object) == value).to_numpy()).any():
+                raise InputError(f"No person has `{between}` {show(value)}. Compare two groups of the data.")
+            return Group(
+                means.take(index), persons[own], expected[:, own], last[persons[own]] < wave, highest[own]
+            )
+
+        groups = group(0), group(1)
+        if not any(own.has_left.any() for own in groups):
+            raise InputError(
+                f"Nobody in these groups had left by `{timetable.column}` {timetable.times[wave]:g}, so there is "
+                "nothing to vary. Use `contrasts`."
+            )
+        return groups
+
+
+def _checked_deltas(deltas: Any, unit: float | None) -> list[float]:
+    """In order, and with the one that changes nothing."""
+    if deltas is None:
+        return (
+            [*map(float, _FACTORS)] if unit is None else [float(f"{unit:.1g}") * shift for shift in _SHIFTS]
+        )
+    listed = list(deltas) if pd.api.types.is_list_like(deltas) else [deltas]
+    values = pd.to_numeric(pd.Series(listed, dtype=object), errors="coerce").to_numpy(float)
+    if not (0 < len(values) <= _MOST_DELTAS and np.isfinite(values).all() and (unit or values.min() >= 0)):
+        kind = "shifts" if unit else "factors of zero or more"
+        raise InputError(f"`deltas` is {deltas!r:.100}; it must list 1 to {_MOST_DELTAS} {kind}.")
+    return sorted({*values.tolist(), float(unit is None)})
