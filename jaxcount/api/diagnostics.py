@@ -102,7 +102,7 @@ class Diagnostics(FitCore):
         return table.set_axis(self._with_data().prepared.rows.subjects)
 
     def attrition(self, time: str | None = None) -> pd.DataFrame:
-        """By wave: the `persons` with any outcome, their `share_seen`, and the `share_left` for good before it."""
+        """By wave: the `persons` with any outcome, their `share_seen`, and the `share_left` for good."""
         rows, data, timetable = (
             self._with_data().prepared.rows,
             self._observations(time),

@@ -15,7 +15,7 @@ from jaxcount.model.expressions import Learned, columns_of
 from jaxcount.model.hazard import Hazard, lagged
 from jaxcount.model.spec import Model, Outcome, Part, Sample, Timetable
 from jaxcount.model.timetables import make_timetable
-from jaxcount.model.visits import at_risk, lagged_outcomes, with_hazard_design, with_visits
+from jaxcount.model.visits import at_risk, lagged_outcomes, last_seen, with_hazard_design, with_visits
 
 
 def add_dropout(
@@ -37,6 +37,22 @@ def add_dropout(
     )
     model = replace(model, outcomes=(*model.outcomes, outcome), parts={**model.parts, "dropout": part})
     return model, with_hazard_design(model, sample)
+
+
+def unknown_lag_notes(sample: Sample) -> list[str]:
+    """Of visits that are no part of the likelihood."""
+    if sample.planned is None:
+        return []
+    planned = sample.planned
+    due = np.count_nonzero(
+        planned.waves["dropout"] <= last_seen(sample)[planned.series["dropout"].person] + 1
+    )
+    if not (lacking := due - len(sample.series["dropout"].y)):
+        return []
+    return [
+        f"The model of dropout leaves out {lacking:,} of the {due:,} times at which a person could leave, "
+        "because a column in lag() had no value yet."
+    ]
 
 
 def _timetable(request: Request, rows: Rows) -> Timetable:
@@ -61,7 +77,8 @@ def _check_lags(hazard: Hazard, model: Model) -> None:
         inside = set(formula.columns) - set(formula.predictor_columns) - {formula.outcome_column}
         if found := inside & set(map(lagged, hazard.formula.predictor_columns)):
             raise InputError(
-                f"`dropout` has lag({min(found)}), and the model's outcome is `{formula.outcome}`, so the lag "
+                f"`dropout` has lag({min(found)}), and the model's outcome is "
+                f"`{formula.outcome}`, so the lag "
                 "could not be simulated. Make that outcome a column of the data, and take its lag."
             )
 

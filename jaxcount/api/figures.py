@@ -205,13 +205,13 @@ class Figures(Diagnostics, Predictions):
         """Several outcomes share the figure of trajectories, and have the main others each."""
         if len(self._each_outcome) == 1:
             return self._data_plots(time, by)
-        plots = {}
+        plots: dict[str, Callable[[], Figure]] = {}
         if all(own._observations(time).time_name for own in self._each_outcome):
             plots[_TRAJECTORIES] = partial(self.plot_trajectories, time, by if self.classes == 1 else None)
         for own in self._each_outcome:
             found = own._data_plots(time, by).items()
             plots |= {f"{title}: {own._outcome}": plot for title, plot in found if title in _OF_EACH_OUTCOME}
-        return dict(plots)
+        return plots
 
     def _data_plots(self, time: str | None, by: By) -> dict[str, Callable[[], "Figure"]]:
         support = self._model.family.support

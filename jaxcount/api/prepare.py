@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from jaxcount.api.distal import distal_outcome, two_values
-from jaxcount.api.dropout import add_dropout
+from jaxcount.api.dropout import add_dropout, unknown_lag_notes
 from jaxcount.api.idioms import settled, with_formula_notes
 from jaxcount.api.request import Request, as_texts
 from jaxcount.api.selection import shared_rows
@@ -63,7 +63,7 @@ def prepare(request: Request, data: Any, outcomes: bool = True) -> Prepared:
 
 
 def prepare_rows(request: Request, rows: Rows, outcomes: bool = True, saved: Model | None = None) -> Prepared:
-    """With the codings of a `saved` model, since another file type may order a factor's levels differently."""
+    """With a `saved` model's codings, since another file type may order a factor's levels differently."""
     try:
         return _code_rows(request, rows, outcomes, saved.parts if saved else {})
     except InputError as error:
@@ -119,6 +119,7 @@ def _code_rows(request: Request, rows: Rows, outcomes: bool, saved: Mapping[str,
         if model.timetable:
             planned_rows, planned = planned_sample(model, sample, rows)
             sample = replace(sample, planned=planned)
+            rows = replace(rows, notes=(*rows.notes, *unknown_lag_notes(sample)))
     return Prepared(request, model, sample, with_formula_notes(asked, model, rows), frequencies, planned_rows)
 
 

@@ -77,7 +77,7 @@ def _time_of(request: Request, data: Any) -> str:
     time = request.time or (made_time(data) if hasattr(data, "attrs") else None)
     if time is None or request.person_column is None:
         raise InputError(
-            'A model of dropout must know who was seen when. Name both columns, as in subject="id", time="week".'
+            'A model of dropout must know who was seen when. Name both columns: subject="id", time="week".'
         )
     return time
 
@@ -87,7 +87,8 @@ def _with_counts(rows: Rows) -> Rows:
     for label, needed in rows.alternatives.items():
         if not (count := len(rows.of(label).positions)):
             raise InputError(
-                f"No row is complete for `{label}`. Check {', '.join(f'`{name}`' for name in needed)} and the "
+                f"No row is complete for `{label}`. Check "
+                f"{', '.join(f'`{name}`' for name in needed)} and the "
                 "codes given as missing."
             )
         if count < len(rows.positions):

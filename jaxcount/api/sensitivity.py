@@ -72,8 +72,9 @@ class Sensitivities(Diagnostics, Predictions):
             unit=unit,
             lowest=margins.target.scale().low,
         )
-        pairs = list(itertools.product(tried, repeat=2))
-        columns = wald_columns(*np.transpose(list(map(adjustment.contrast, pairs))), level)
+        pairs = list(itertools.product(tried, tried))
+        estimates, errors = np.transpose(list(map(adjustment.contrast, pairs)))
+        columns = wald_columns(estimates, errors, level)
         if scale == "ratio":
             columns |= {name: np.exp(columns[name]) for name in ("estimate", "ci_low", "ci_high")}
             columns["std_error"] *= columns["estimate"]
@@ -133,7 +134,7 @@ class Sensitivities(Diagnostics, Predictions):
         designs = {part: self._model.parts[part].design(frame) for part in target.parts(membership=False)}
         expected, means = expected_outcomes(target, solution, persons, designs), margins.evaluate()
         # A person has left once they have no outcome of any kind.
-        seen = prepared.rows.take(prepared.rows.frame[timetable.column].notna().to_numpy())
+        seen = prepared.rows.complete_in([timetable.column])
         last = last_waves(seen.person, timetable.waves(seen.frame[timetable.column]), len(everyone))
         highest = np.broadcast_to(np.ravel(target.scale(target.trials(designs)).high), len(persons))
 
@@ -148,7 +149,8 @@ class Sensitivities(Diagnostics, Predictions):
         groups = group(0), group(1)
         if not any(own.has_left.any() for own in groups):
             raise InputError(
-                f"Nobody in these groups had left by `{timetable.column}` {timetable.times[wave]:g}, so there is "
+                f"Nobody in these groups had left by `{timetable.column}` "
+                f"{timetable.times[wave]:g}, so there is "
                 "nothing to vary. Use `contrasts`."
             )
         return groups

@@ -106,11 +106,10 @@ def rival_requests(first: Prepared, requested: list[Request]) -> dict[str, Reque
     plain = replace(_with_classes(replace(request, joint=()), 1), common=(), fixed=None, constraints=())
     found = {}
     for label, (own_arguments, *joint) in rivals.items():
+        own_arguments["classes"] = 1
         # Each outcome's two effects are then an integral of their own.
         correlated = request.correlated and not joint
-        found[label] = replace(
-            plain, **own_arguments | {"classes": 1}, joint=joint or (), correlated=correlated
-        )
+        found[label] = replace(plain, **own_arguments, joint=joint or (), correlated=correlated)
     taken = list(map(_comparable, requested))
     return {label: one for label, one in found.items() if _comparable(one) not in taken}
 
@@ -126,6 +125,7 @@ def shared_rooms(models: Sequence[Prepared], plan: Plan) -> list[int]:
     for index in reversed(range(len(models) - 1)):
         model, larger = models[index].model, models[index + 1].model
         is_alike = is_one_class_less(model, larger) and model.parts.keys() == larger.parts.keys()
+        is_alike &= not model.further_classes
         starts = (plan.starts or FIRST_STARTS) if model.classes > 1 else 1
         if is_alike and sharing_pays(model, models[index].sample, starts, rooms[index + 1]):
             rooms[index] = rooms[index + 1]

@@ -29,7 +29,8 @@ def classes_given(given: Given, further: Sequence[int] = ()) -> int | None:
     if len(given) % math.prod(further):
         raise InputError(
             f"`params` lists {len(given)} classes. With `classes` in `joint`, list every combination of the "
-            f"outcomes' classes: a multiple of {math.prod(further)}, with the last outcome's changing fastest."
+            f"outcomes' classes: a multiple of {math.prod(further)}, with the last outcome's "
+            "changing fastest."
         )
     return len(given) // math.prod(further)
 

@@ -1,6 +1,6 @@
 """The rows that a model uses: one mask over all of its columns."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, cast
@@ -46,8 +46,14 @@ class Rows:
 
     def of(self, outcome: str) -> "Rows":
         """Those that are complete for one outcome. All persons remain, with or without rows."""
-        needed = list(self.alternatives.get(outcome, ()))
-        return self.take(self.frame[needed].notna().to_numpy().all(axis=1)) if needed else self
+        needed = self.alternatives.get(outcome)
+        return self.complete_in(needed) if needed else self
+
+    def complete_in(self, names: Iterable[str]) -> "Rows":
+        known = np.ones(len(self.person), bool)
+        for name in names:
+            known &= ~pd.isna(self.columns[name])
+        return self.take(known)
 
     def take(self, kept: np.ndarray) -> "Rows":
         if kept.all():

@@ -61,7 +61,7 @@ def _flags(record: Record, solution: Solution, replications: int) -> Iterator[st
         by_set(record.estimates.model, own)
         for own in (posterior, class_priors(record.estimates.values, sample))
     )
-    if any(twin_classes(*own, sample.weights) for own in zip(*sets, strict=True)):
+    if any(twin_classes(after, before, sample.weights) for after, before in zip(*sets, strict=True)):
         yield "twins"
 
 

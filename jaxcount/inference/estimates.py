@@ -120,7 +120,7 @@ class Estimates:
         return pd.DataFrame(columns, copy=False)
 
     def by_outcome(self, table: pd.DataFrame) -> pd.DataFrame:
-        """Among several outcomes, a table's `part` such as "cocaine:count" becomes an `outcome` and a `part`."""
+        """Among several outcomes, a `part` such as "cocaine:count" becomes an `outcome` and a `part`."""
         if not self.model.is_joint:
             return table
         slots = self.slots

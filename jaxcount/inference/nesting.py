@@ -35,11 +35,11 @@ def boundary_count(smaller: Objective, larger: Objective) -> int:
         )
     new_parts = {*large.parts} - {*small.parts, "membership"}
     pairs = [(own, large.outcome_of(own.name)) for own in small.repeated_outcomes]
-    for own, other in pairs:
-        _require(other.family.contains(own.family), "their families differ")
-        _require(own.class_set == other.class_set, "their outcomes share different classes")
-        trials = smaller.sample.observed(own).trials, larger.sample.observed(other).trials
-        is_alike = np.array_equal(*trials) and (own.floor, own.ceiling) == (other.floor, other.ceiling)
+    for one, other in pairs:
+        _require(other.family.contains(one.family), "their families differ")
+        _require(one.class_set == other.class_set, "their outcomes share different classes")
+        trials = smaller.sample.observed(one).trials, larger.sample.observed(other).trials
+        is_alike = np.array_equal(*trials) and (one.floor, one.ceiling) == (other.floor, other.ceiling)
         _require(is_alike, "their trials, floors or ceilings differ")
     _require(small.distal_family == large.distal_family, "their distal families differ")
     _require(
@@ -53,9 +53,9 @@ def boundary_count(smaller: Objective, larger: Objective) -> int:
     )
     sources, keys = larger.layout.restrictions.sources[0], _constraints_by_name(smaller)
     parts = [part for part in small.parts if role_of(part) != "trials"]
-    for own, other in pairs:
+    for one, other in pairs:
         dispersion, part = other.family.dispersion, str(other.dispersion_part)
-        if part in new_parts and (own.family == other.family or not dispersion.has_boundary):
+        if part in new_parts and (one.family == other.family or not dispersion.has_boundary):
             # The smaller model's one dispersion, or its plain family, is then a value of the formula.
             parts, new_parts = [*parts, part], new_parts - {part}
             keys.pop(("dispersion", f"{part}:{dispersion.name}"), None)

@@ -82,7 +82,10 @@ def _of_classes(solution: Solution, estimates: Estimates) -> Iterator[str]:
         for a, b in twin_classes(own, before, sample.weights):
             yield f"Classes {a} and {b}{of} are twins: the data cannot tell them apart. Fit fewer classes."
     if model.further_classes and (empty := empty_classes(posterior, sample.weights)):
-        yield f"Nobody has the combination {_some(list(map(str, empty)))} of the outcomes' classes, so its share has no interval."
+        yield (
+            f"Nobody has the combination {_some(list(map(str, empty)))} of the outcomes' classes, so "
+            "its share has no interval."
+        )
 
 
 def separation_notes(model: Model, rows: Rows, sample: Sample) -> Iterator[str]:

@@ -40,7 +40,7 @@ class Record:
     time: str | None = field(default=None, kw_only=True)
     """The column of times, where `time` or `read` named it."""
     retention: pd.DataFrame | None = field(default=None, kw_only=True)
-    """With dropout, by class and planned time: the share still present, and the class's share of all those."""
+    """With dropout, by class and planned time: the share still present, and the class's share of those."""
 
     @property
     def params(self) -> pd.DataFrame:

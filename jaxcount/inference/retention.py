@@ -5,7 +5,7 @@ import pandas as pd
 
 from jaxcount.likelihood.simulation import class_priors, draw_outcomes
 from jaxcount.model.spec import Model, Sample, Values
-from jaxcount.model.visits import lagged_outcomes
+from jaxcount.model.visits import lagged_outcomes, last_seen
 
 # For each class, where leaving depends on what must be drawn. The error of a share is then about 0.001.
 _SIMULATED_PERSONS = 40_000
@@ -27,7 +27,7 @@ def retention_table(model: Model, values: Values, sample: Sample, posterior: np.
             ).logits
             own += prior[:, klass] @ np.exp(-_summed(planned, np.logaddexp(0, logits), size)) / draws
     members = posterior * sample.weights[:, None]
-    observed = members.T @ (1 - _summed(sample, sample.series["dropout"].y, size))
+    observed = members.T @ (last_seen(sample)[:, None] >= np.arange(size))
     with np.errstate(invalid="ignore"):
         columns = {
             "class": np.repeat(np.arange(1, model.classes + 1), size),

@@ -9,8 +9,6 @@ from scipy.special import chdtrc, ndtr, ndtri
 
 from jaxcount.errors import InputError
 from jaxcount.inference.estimates import Estimates, scale_slope, to_scale, wald_scale
-from jaxcount.model.slots import Slot
-from jaxcount.model.spec import Model
 
 _TEST = ["chi2", "df", "p_value"]
 _DEPENDENT = 1e-11
@@ -46,11 +44,11 @@ def wald_test(estimates: Estimates, values: np.ndarray, slopes: np.ndarray) -> t
 def term_tests(estimates: Estimates) -> pd.DataFrame:
     values, slopes = estimates.of_rows(estimates.raw), estimates.slopes(estimates.of_rows)
     terms: dict[tuple[int, str, str], list[int]] = {}
-    for row, (label, klass, position) in enumerate(estimates.rows):
+    for row, (label, _, position) in enumerate(estimates.rows):
         slot = estimates.slots.slots[position]
         if slot.kind == "coefficient" and slot.term != "Intercept" and slopes[row].any():
             # Whether a covariate predicts the class does not depend on the reference.
-            key = (0 if slot.part == "membership" else label, slot.part, _term(estimates.model, slot, klass))
+            key = (0 if slot.part == "membership" else label, slot.part, estimates.slots.whole_term(slot))
             terms.setdefault(key, []).append(row)
     ordered = sorted(terms, key=lambda key: key[0])
     tests = [(*key, *wald_test(estimates, values[terms[key]], slopes[terms[key]])) for key in ordered]
@@ -90,11 +88,6 @@ def combination_table(estimates: Estimates, weights: Mapping[str, float], level:
     shown = np.unique(numbers, return_index=True)[1] if numbers.shape[1] == 1 else np.arange(len(estimate))
     columns = wald_columns(estimate[shown], error[shown], level)
     return pd.DataFrame({"class": np.arange(1, len(shown) + 1), **columns})
-
-
-def _term(model: Model, slot: Slot, klass: int) -> str:
-    coding = model.parts[slot.owner].codings[klass] if slot.owner in model.parts else None
-    return coding.fixed_terms[coding.fixed_names.index(slot.term)] if coding else slot.term
 
 
 def class_tests(estimates: Estimates, key: str | None, level: float) -> pd.DataFrame:

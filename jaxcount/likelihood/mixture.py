@@ -14,7 +14,7 @@ from jaxtyping import Float, PyTree
 from jaxcount.likelihood import special
 from jaxcount.likelihood.derivatives import change_along
 from jaxcount.likelihood.fusion import apart, in_one_kernel
-from jaxcount.likelihood.persons import Block, Outside, Working
+from jaxcount.likelihood.persons import Block, Integral, Outside, Working
 from jaxcount.likelihood.predictors import ByClass, Effects, Params
 from jaxcount.likelihood.quadrature import Rule
 from jaxcount.likelihood.terms import every
@@ -110,26 +110,23 @@ def evaluate_carried(
 
     def of_block(block: Block, rule: Any, working: Working) -> tuple[ByClass, Callable, Array, Working]:
         # Backwards through the integral once, then forwards through the predictors for each parameter.
-        prepared, along = jax.linearize(partial(prepare, block, rule, len(panel.weight)), params)
+        own = block.of_own(params)
+        prepared, along = jax.linearize(partial(prepare, block, rule, len(panel.weight)), own)
         slopes: PyTree
         if block.seeks_modes:
             loglik, of_inside, working = in_one_kernel(partial(integrate, block, rule))(*prepared, working)
             slopes = (block.counted(loglik) if jnp.ndim(prepared[0]) else 0.0, of_inside)
         else:
             loglik, slopes = prepared, jnp.ones_like(prepared)
-        few = (
-            along
-            if step == 1
-            else jax.linearize(partial(prepare, every(block, step), rule, len(panel.weight[::step])), params)[
-                1
-            ]
-        )
-        directions = np.eye(params.shape[1])[block.parameters, None]
+        few = along
+        if step > 1:
+            _, few = jax.linearize(partial(prepare, every(block, step), rule, len(panel.weight[::step])), own)
+        directions = np.eye(own.shape[1])[block.parameters, None]
         scores = jax.vmap(lambda probe: change_along(every(slopes, step), few(probe), 2), out_axes=1)(
-            np.broadcast_to(directions, (len(directions), *params.shape))
+            np.broadcast_to(directions, (len(directions), *own.shape))
         )
-        summed = jax.linear_transpose(lambda probe: change_along(slopes, along(probe), 2), params)
-        return loglik, summed, scores, working
+        summed = jax.linear_transpose(lambda probe: change_along(slopes, along(probe), 2), own)
+        return block.of_all(loglik), partial(_by_combination, block, summed), block.of_all(scores), working
 
     logliks, sums, by_block, working = zip(*map(of_block, panel.blocks, rules.blocks, working), strict=True)
     scores = jnp.concatenate(by_block, axis=1)
@@ -138,9 +135,25 @@ def evaluate_carried(
     if step == 1:
         gradient = jnp.einsum("kps,ks->kp", scores, weights)
     else:
-        gradient = reduce(jnp.add, (summed(weights)[0] for summed in sums))[:, : scores.shape[1]]
+        gradient = reduce(jnp.add, (summed(weights) for summed in sums))[:, : scores.shape[1]]
     gradient = _with_membership(gradient, prior, posterior, panel)
     return Evaluation(loglik, prior, posterior, gradient, (), scores=scores), working
+
+
+def _by_combination(block: Block, summed: Callable, weights: ByClass) -> Array:
+    """The gradient in the block's own classes, shared out among their combinations by weight."""
+    if block.own_classes is None:
+        return summed(weights)[0]
+    own = np.equal.outer(np.unique(block.own_classes), block.own_classes) @ weights
+    shares = weights.sum(axis=1) / block.of_all(own.sum(axis=1) + special.precision().tiny)
+    return block.of_all(summed(own)[0]) * shares[:, None]
+
+
+def _integrate(
+    block: Block, params: Params, rule: Any, rules: Rules, start: Effects, search: bool
+) -> Integral:
+    found = block.integrate(block.of_own(params), rule, rules.row, block.of_own(start, 1), search)
+    return jax.tree.map(lambda values: block.of_all(values, -2), found)
 
 
 def _probes(panel: Panel) -> np.ndarray:
@@ -169,7 +182,7 @@ def _weighted_gradient(
 
     def by_block(params: Params) -> tuple[tuple[ByClass, ...], list]:
         each = zip(panel.blocks, rules.blocks, start, strict=True)
-        integrals = [block.integrate(params, rule, rules.row, own, search) for block, rule, own in each]
+        integrals = [_integrate(block, params, rule, rules, own, search) for block, rule, own in each]
         logliks, *of_effects = zip(*integrals, strict=True)
         return logliks, of_effects
 

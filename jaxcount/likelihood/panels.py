@@ -60,19 +60,23 @@ def make_panels(layout: Layout, samples: Sequence[Sample], packing: Packing) -> 
     spare = (np.arange(max(packing.room, model.classes)) >= model.classes) * _LOG_ZERO
     has_covariates = "membership" in sample.designs
     membership = layout.membership_design(sample)
-    nonzero = np.bincount(sample.person, sample.y != 0, sample.size) > 0 if model.never_users else None
 
     def block(index: int, bucket: Bucket) -> Block:
         parts, effects, direct = model.groups[index].parts, model.groups[index].effects, layout.slots.direct
         pairs = sorted((i - effects.start, j - effects.start) for i, j in direct or () if i in effects)
-        is_silenced = nonzero is not None and model.unused(parts[0])[0]
+        # Dropout on the latent effects differs between all combinations, and its block with it.
+        is_repeated = model.further_classes and all(model.outcome_of(part).is_repeated for part in parts)
+        silenced = None
+        if model.unused(parts[0])[0]:
+            silenced = bucket.by_person((np.bincount(sample.person, sample.y, sample.size) > 0) * _LOG_ZERO)
         return Block(
             terms=tuple(term.pack(bucket) for term in reduced[index]),
-            never_users=bucket.by_person(np.multiply(nonzero, _LOG_ZERO)) if is_silenced else None,
+            never_users=silenced,
             parameters=layout.blocks[index],
             reaches=reaches[index],
             loadings=layout.loadings[index],
             direct=None if direct is None else tuple(pairs),
+            own_classes=tuple(model.own_classes(parts[0]).tolist()) if is_repeated else None,
         )
 
     panels = [

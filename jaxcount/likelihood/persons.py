@@ -50,6 +50,9 @@ class Block(eqx.Module):
     loadings: tuple[Pair, ...] = eqx.field(static=True)
     # None if those are a Cholesky factor. Otherwise they are angles, and these correlations are direct.
     direct: tuple[Pair, ...] | None = eqx.field(static=True)
+    # Where the model's classes are combinations of several sets: each one's class in this block's set.
+    # Combinations with the same one have the same parameters here, so only the first is evaluated.
+    own_classes: tuple[int, ...] | None = eqx.field(static=True, default=None)
 
     @property
     def dimension(self) -> int:
@@ -66,6 +69,16 @@ class Block(eqx.Module):
     @property
     def carries_nodes(self) -> bool:
         return self.seeks_modes and not isinstance(self.terms[0], Pooled)
+
+    def of_own(self, values: Array, axis: int = 0) -> Array:
+        """From all combinations to the block's own classes."""
+        if self.own_classes is None:
+            return values
+        return values[(slice(None),) * axis + (np.unique(self.own_classes, return_index=True)[1],)]
+
+    def of_all(self, values: Array, axis: int = 0) -> Array:
+        """The other way."""
+        return values if self.own_classes is None else jnp.take(values, np.array(self.own_classes), axis)
 
     def prepare(self, params: Params) -> tuple[Outside, tuple]:
         """The share of the log-likelihood that is free of the effects, and what each term needs."""
@@ -121,6 +134,7 @@ class Block(eqx.Module):
         return self._silenced(loglik), tuple(moved)
 
     def first_working(self, classes: int) -> Working:
+        classes = max(self.own_classes or [classes - 1]) + 1
         return tuple(term.first_working(classes) for term in self.terms) if self.seeks_modes else ()
 
     def counted(self, loglik: ByClass) -> ByClass:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit, softmax
+from scipy.special import expit, logit, softmax
 
 from jaxcount.likelihood.averages import Given, safe_exp
 from jaxcount.model.spec import Model, Outcome, Sample, Values
@@ -65,12 +65,20 @@ def draw_outcomes(
                 sample = with_hazard_design(
                     model, replace(sample, visits=visits_given(model, sample, outcomes))
                 )
-            # Nobody leaves before the lags have values.
-            logits = np.nan_to_num(persons.predictor(outcome, outcome.name, sample), nan=-np.inf)
+            logits = _filled(persons.predictor(outcome, outcome.name, sample), sample, klass)
             outcomes[outcome.name] = 1.0 * (rng.random(len(logits)) < expit(logits))
         else:
             outcomes[outcome.name] = persons.draw(outcome, sample, rng, largest_log_mean)
     return Drawn(outcomes, klass, logits)
+
+
+def _filled(logits: np.ndarray, sample: Sample, klass: np.ndarray) -> np.ndarray:
+    """Until their lags have values, a person leaves as often as the rest of their class do at that time."""
+    if not (unknown := np.isnan(logits)).any():
+        return logits
+    cell = sample.waves["dropout"] * (klass.max() + 1) + klass[sample.series["dropout"].person]
+    means = np.bincount(cell, np.nan_to_num(expit(logits))) / np.maximum(np.bincount(cell, ~unknown), 1)
+    return np.where(unknown, logit(means)[cell], logits)
 
 
 class _Persons(NamedTuple):

@@ -49,9 +49,14 @@ def parse_hazard(text: Any) -> Hazard:
 
 def dropout_text(model: Model) -> str:
     """The inverse of `parse_hazard`."""
-    text = re.sub(r"`lag\(([^\W\d][\w.]*)\)`", r"lag(\1)", model.parts["dropout"].distinct[0].formula.text)
+    text = as_typed(model.parts["dropout"].distinct[0].formula.text)
     names = model.parts["count"].random_names
     return " + ".join([text, *(f"latent({names[index]})" for index in model.outcome_of("dropout").latent)])
+
+
+def as_typed(text: str) -> str:
+    """With lags as calls, and not as columns in backquotes."""
+    return re.sub(r"`lag\(([^\W\d][\w.]*)\)`", r"lag(\1)", text)
 
 
 def lagged(column: str) -> str | None:

@@ -18,7 +18,7 @@ def latent_of(model: Model, rows: Rows, wanted: np.ndarray | None = None) -> np.
     part, size = model.parts["count"], len(rows.subjects)
     persons = np.arange(size) if wanted is None else np.unique(wanted)
     needed = {name for coding in part.distinct for name in coding.formula.predictor_columns}
-    known = rows.take(rows.frame[list(needed)].notna().to_numpy().all(axis=1) & np.isin(rows.person, persons))
+    known = rows.take(np.isin(rows.person, persons)).complete_in(needed)
     if len(lacking := np.setdiff1d(persons, known.person)):
         raise InputError(
             f"{rows.subject} {show(rows.subjects[lacking[0]])} has no row with all predictors of "

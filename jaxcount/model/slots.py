@@ -9,6 +9,7 @@ import numpy as np
 from jaxcount.errors import InputError
 from jaxcount.model.correlations import Pair, angles_of, loadings_from_angles
 from jaxcount.model.distributions import Dispersion
+from jaxcount.model.hazard import as_typed
 from jaxcount.model.spec import Model, Values, prefix_of, role_of
 
 
@@ -137,7 +138,7 @@ class Slots:
             position
             for position, slot in enumerate(self.slots)
             for part in (slot.part, *self.spellings(slot))
-            if key in (part, role_of(part), f"{part}:{slot.term}", f"{part}:{self._whole_term(slot)}")
+            if key in (part, role_of(part), f"{part}:{slot.term}", f"{part}:{self.whole_term(slot)}")
         ]
         found = list(dict.fromkeys(found))
         if not found:
@@ -161,12 +162,15 @@ class Slots:
         labels = {model.label_of(part) for part in parts if model.is_joint and part in model.row_parts}
         return labels.pop() if len(labels) == 1 else ""
 
-    def _whole_term(self, slot: Slot) -> str:
-        codings = self.model.parts[slot.owner].distinct if slot.owner in self.model.parts else ()
-        for coding in codings:
-            if slot.kind == "coefficient" and slot.term in coding.fixed_names:
-                return coding.fixed_terms[coding.fixed_names.index(slot.term)]
-        return slot.term
+    def whole_term(self, slot: Slot) -> str:
+        """That of the formula, to which a coefficient's column belongs."""
+        if slot.kind != "coefficient" or slot.owner not in self.model.parts:
+            return slot.term
+        part = self.model.parts[slot.owner]
+        column = part.fixed_names[slot.index[0]]
+        coding = next(coding for coding in part.distinct if column in coding.fixed_names)
+        term = coding.fixed_terms[coding.fixed_names.index(column)]
+        return as_typed(term) if slot.owner == "dropout" else term
 
     @cached_property
     def own_classes(self) -> np.ndarray:
@@ -217,7 +221,8 @@ def list_slots(model: Model, scales: dict[str, float]) -> Slots:
             part = model.parts[name]
             for index, column in enumerate(part.fixed_names):
                 has = np.array([bool(coding and column in coding.fixed_names) for coding in part.codings])
-                found.append((Slot(name, column, "coefficient", name, (index,)), has))
+                term = as_typed(column) if name == "dropout" else column
+                found.append((Slot(name, term, "coefficient", name, (index,)), has))
         outcomes = [outcome for outcome in model.outcomes if outcome.name in group.parts]
         for outcome in outcomes:
             for index in outcome.latent:
@@ -225,8 +230,8 @@ def list_slots(model: Model, scales: dict[str, float]) -> Slots:
                 slot = Slot(outcome.name, term, "coefficient", outcome.latent_owner, (index,))
                 found.append((slot, model.correlates[:, index, index]))
         for outcome in (outcome for outcome in outcomes if outcome.has_one_dispersion):
-            part = outcome.name if outcome.is_per_person else f"{prefix_of(outcome.name)}dispersion"
-            slot = Slot(part, outcome.family.dispersion.name, "dispersion", outcome.name, ())
+            label = outcome.name if outcome.is_per_person else f"{prefix_of(outcome.name)}dispersion"
+            slot = Slot(label, outcome.family.dispersion.name, "dispersion", outcome.name, ())
             found.append((slot, ~model.unused(outcome.name)))
         found += _loading_slots(model, group.effects)
     for index, column in enumerate(model.membership_names):

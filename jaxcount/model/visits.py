@@ -101,6 +101,14 @@ def visits_given(model: Model, sample: Sample, outcomes: Mapping[str, np.ndarray
     return sample.visits.assign(**lags)
 
 
+def last_seen(sample: Sample) -> np.ndarray:
+    """The wave of each person's last outcome of any kind."""
+    repeated = {name: own.person for name, own in sample.series.items() if name != "dropout"}
+    return np.max(
+        [last_waves(person, sample.waves[name], sample.size) for name, person in repeated.items()], 0
+    )
+
+
 def at_risk(model: Model, sample: Sample, leave: bool = True) -> Sample:
     """From a row for every visit to those up to each person's leaving, with that event. It codes no design.
 
@@ -108,9 +116,7 @@ def at_risk(model: Model, sample: Sample, leave: bool = True) -> Sample:
     """
     series, wave = sample.series, sample.waves["dropout"]
     person = series.pop("dropout").person
-    last = np.max(
-        [last_waves(own.person, sample.waves[name], sample.size) for name, own in series.items()], 0
-    )
+    last = last_seen(sample)
     visits = visits_given(model, sample, {name: own.y for name, own in series.items()})
     events = Series(1.0 * (wave > last[person]), person)
     # A lag has no value before its column's first.

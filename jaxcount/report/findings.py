@@ -39,7 +39,8 @@ def _fault(row: dict, table: pd.DataFrame) -> str:
 def findings(record: Record, params: pd.DataFrame) -> list[Block]:
     model = record.estimates.model
     persons = f" of {counted(record.n_subjects, 'person')}" * (model.subject is not None)
-    lead = f"A {kind_of(model)} of {listed([f'`{name}`' for name in record.outcomes])} was fitted to {counted(record.n_obs, 'row')}{persons}."
+    outcomes = listed([f"`{name}`" for name in record.outcomes])
+    lead = f"A {kind_of(model)} of {outcomes} was fitted to {counted(record.n_obs, 'row')}{persons}."
     if not record.converged:
         return [Paragraph(f"{lead} It did not converge, so there are no findings.")]
     if searched(record):

@@ -75,9 +75,14 @@ def _outcome_sentences(model: Model) -> Iterator[str]:
     if own.is_censored:
         yield f"The outcome was taken as censored: {censoring_of(model)}."
     if own.dispersion_part:
-        yield f"The logarithm of `{model.family.dispersion.name}` followed {_formulas(model, own.dispersion_part)}."
+        yield (
+            f"The logarithm of `{model.family.dispersion.name}` followed "
+            f"{_formulas(model, own.dispersion_part)}."
+        )
     if own.zero_part:
-        yield f"The logit of {ZERO_EVENTS[role_of(own.zero_part)]} followed {_formulas(model, own.zero_part)}."
+        yield (
+            f"The logit of {ZERO_EVENTS[role_of(own.zero_part)]} followed {_formulas(model, own.zero_part)}."
+        )
 
 
 def _link_and_formula(model: Model) -> str:
@@ -95,7 +100,8 @@ def _missing_sentence(model: Model) -> str:
     )
     return (
         f"The logit of leaving for good at each planned `{model.timetable.column}` followed "
-        f"`{dropout_text(model).replace('`', '')}`, estimated jointly with the outcomes. This is valid if gaps are "
+        f"`{dropout_text(model).replace('`', '')}`, estimated jointly with the outcomes. This is "
+        "valid if gaps are "
         "missing at random, and leaving depends on unseen outcomes "
         f"{f'only through {listed(causes)}' if causes else 'not at all'}; the data cannot test that."
     )
@@ -111,7 +117,10 @@ def _model_sentences(record: Record) -> Iterator[str]:
         if model.is_joint:
             size = model.class_shape[own.repeated.class_set or 0]
             apart = f", in {size} classes of its own" * bool(own.repeated.class_set)
-            yield f"`{own.label_of(own.focus)}` was {distribution_of(own)}, with {_link_and_formula(own)}{apart}."
+            yield (
+                f"`{own.label_of(own.focus)}` was {distribution_of(own)}, with "
+                f"{_link_and_formula(own)}{apart}."
+            )
         yield from _outcome_sentences(own)
     if model.is_joint:
         given = ["class"] * (model.classes > 1) + ["random effects"] * bool(model.effects)
@@ -238,7 +247,7 @@ def _moments(values: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
 
 
 def _time(observed: Observations) -> str:
-    lengths = np.bincount(observed.person)
+    lengths = np.bincount(observed.person, minlength=len(observed.weights))
     series = f"Persons have {lengths.min():,} to {lengths.max():,} rows"
     series += f", {np.average(lengths, weights=observed.weights):.1f} on average."
     if observed.time_name is None:

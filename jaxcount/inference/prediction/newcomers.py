@@ -83,7 +83,7 @@ def new_sample(
 def _with_rows(model: Model, sample: Sample, rows: Rows, have_left: bool) -> Sample:
     """Each repeated outcome on the rows that are complete for it, and what those say of dropout."""
     if model.timetable:
-        rows = rows.take(rows.frame[model.timetable.column].notna().to_numpy())
+        rows = rows.complete_in([model.timetable.column])
     needed = {
         model.label_of(own.name): list(
             {

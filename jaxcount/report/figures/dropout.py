@@ -13,7 +13,8 @@ def plot_retention(table: pd.DataFrame, time: str) -> Figure:
     figure, axes = panels(1 + is_mixture)
     entries = []
     for index, (klass, own) in enumerate(table.groupby("class")):
-        look = style(index) | {"marker": ""}
+        look = style(index)
+        look["marker"] = ""
         (line,) = axes[0].plot(own["time"], own["retention"], **look)
         axes[0].plot(own["time"], own["observed"], "o", color=look["color"], markersize=3)
         if is_mixture:
@@ -38,9 +39,9 @@ def plot_sensitivity(table: pd.DataFrame, x: str, y: str, series: str, null: flo
         look = style(index)
         (line,) = axes.plot(own["delta"], own["estimate"], **look, markerfacecolor="white")
         clear = own[(own["ci_low"] > null) | (own["ci_high"] < null)]
-        axes.plot(clear["delta"], clear["estimate"], **look | {"linestyle": ""})
+        axes.plot(clear["delta"], clear["estimate"], look["marker"], color=look["color"], markersize=4)
         entries.append((line, f"{delta:.3g}"))
     axes.axhline(null, color=DARK, linewidth=0.8)
-    label(axes, x, y, "Filled: the interval excludes " + f"{null:g}")
+    label(axes, x, y, f"Filled: the interval excludes {null:g}")
     legend(figure, entries, series)
     return figure
