@@ -202,11 +202,9 @@ def test_without_effects_a_factor_acts_on_the_share_who_left():
 
 def test_the_conclusion_tips_where_the_p_value_is_the_level():
     found = fitted("latent").dropout_sensitivity("arm")
-    against, delta = found.tipping_points.iloc[2]
+    delta = found.tipping_points.query("delta_against == 1")["delta"].item()
     table = fitted("latent").dropout_sensitivity("arm", deltas=[delta]).table
-    assert table.query("delta_against == @against and delta == @delta")["p_value"].item() == pytest.approx(
-        0.05
-    )
+    assert table.query("delta_against == 1 and delta == @delta")["p_value"].item() == pytest.approx(0.05)
     assert f"{delta:.3g} times" in " ".join(str(found).split())
     assert len(found.plot().axes[0].lines) > 6
 

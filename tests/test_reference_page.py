@@ -15,6 +15,7 @@ from jaxcount.api.fitting import split_arguments
 from jaxcount.api.prepare import prepare
 from jaxcount.inference.stepwise.result import StepwiseResult
 from jaxcount.model.layout import make_layout
+from jaxcount.report.sensitivity import Sensitivity
 from jaxcount.report.summary import Summary
 from jaxcount.study.results import Study
 from jaxcount.study.tools import ClassCheck
@@ -28,6 +29,7 @@ OWNERS = {
     "description": Description,
     "test": LikelihoodRatioTest,
     "stepwise": StepwiseResult,
+    "sensitivity": Sensitivity,
     "check": ClassCheck,
     "study": Study,
     "summary": Summary,
@@ -63,7 +65,7 @@ def test_the_reference_has_exactly_the_public_names_and_their_signatures(owner):
 def data():
     varying = {"distribution": "normal", "time_varying": True}
     covariates = {"male": "bernoulli", "quit": "bernoulli", "age": "normal", "stress": varying}
-    design = jc.make_design(30, 4, covariates=covariates)
+    design = jc.make_design(30, 4, covariates=covariates, dropout=0.1)
     frame = jc.simulate("y ~ 1", design, {"count": {"Intercept": 0.5}})
     return frame.assign(drank=(frame["y"] > 0).astype(int), days=7 + frame["time"], w=1 + frame["male"])
 

@@ -212,8 +212,8 @@ def _check_same_data(rival: Fit, example: Prepared) -> None:
     _refuse_weights(set(rival.weights))
     if not (same_outcomes(own, sample) and np.array_equal(own.person, sample.person)):
         raise InputError("The rival was fitted to other rows, persons or outcomes. Fit it to the same.")
-    pairs = zip(rival.estimates.model.outcomes, example.model.outcomes, strict=True)
-    if any(own.family.support != other.family.support for own, other in pairs if own.is_repeated):
+    pairs = zip(rival.estimates.model.repeated_outcomes, example.model.repeated_outcomes, strict=True)
+    if any(own.family.support != other.family.support for own, other in pairs):
         raise InputError(
             f"The {rival.family} rival would draw outcomes of another kind. Choose another family."
         )

@@ -60,7 +60,7 @@ def read_rows(
 
 
 def new_sample(
-    model: Model, data: Any, counts: bool, distal: bool, have_left: bool, **cleaning: Any
+    model: Model, data: Any, counts: bool, distal: bool, have_left: bool = False, **cleaning: Any
 ) -> tuple[Sample, pd.Index]:
     """The evidence on each person, and their ids. Unless they `have_left`, a short series is one so far."""
     outcomes = [own.name for own in model.repeated_outcomes] * counts + ["distal"] * distal
