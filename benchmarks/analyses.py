@@ -71,6 +71,11 @@ _TORONTO = _enumeration(
 _MPLUS = _enumeration("mplus_lgm.csv", "sx ~ poly(month, 3)", 6, subject="id", family="gaussian")
 _MEDFLY = _enumeration("medfly.csv", "eggs ~ poly(day, 2)", 3, subject="id")
 _COCAINE = _enumeration("ctn0094_days.csv", "cocaine ~ block", 4, subject="id")
+_DAYS = {"family": "betabinomial", "trials": "days"}
+_FOUR_DRUGS = _enumeration("ctn0094_days.csv", "opioid ~ block", 5, subject="id", time="block", **_DAYS).but(
+    joint=[{"formula": f"{drug} ~ block", **_DAYS} for drug in ("cocaine", "cannabis", "alcohol")],
+    dropout="~ block + lag(opioid)",
+)
 
 JOBS = {
     "ctn_weekly": Job(_WEEKLY.but(family="nbinom2"), 12),
@@ -83,8 +88,9 @@ JOBS = {
     "toronto": Job(_TORONTO, 3),
     "toronto_bootstrap": Job(_TORONTO.but(classes=[4, 5], blrt=19), 5),
     "mplus_lgm": Job(_MPLUS.but(common="dispersion", starts=1000), 2.5),
-    # Release 0.2.0 does not finish it.
+    # Release 0.2.0 does not finish the first, and has no such model as the second.
     "inflated_100": Job(_INFLATED, compared=False),
+    "ctn_four_drugs": Job(_FOUR_DRUGS, compared=False),
     "medfly_nbinom2": Job(_MEDFLY.but(family="nbinom2", starts=250)),
     "ctn_days_hurdle": Job(_COCAINE.but(hurdle="~ block", starts=250)),
     "ctn_days_intercepts": Job(_fit("ctn0094_days.csv", "cannabis ~ block + (1 | id)", classes=2)),

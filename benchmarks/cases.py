@@ -144,6 +144,9 @@ CASES = {
     "ctn_binomial": _OPIOID,
     "ctn_betabinomial": _OPIOID.but(family="betabinomial"),
     "ctn_4_binomial_classes": _OPIOID.but(formula="opioid ~ block", subject="id", classes=4, starts=1000),
+    "ctn_3_classes_two_poisson": _classes("ctn0094_days.csv", "opioid ~ block", 3, 1000).but(
+        joint=["cocaine ~ block"]
+    ),
     "rapi_dispersion": _RAPI.but(
         formula="rapi ~ time + (1 | id)", family="nbinom2", dispersion="~ time + male"
     ),

@@ -53,6 +53,12 @@ MODELS = {
     "betabinomial_inflated": _model("betabinomial", _NONE, trials=100, zero_inflated=_NONE),
     "ceiling": _model("nbinom2", _INTERCEPT, ceiling=10, constraints="count:time@1 = 2 * count:time@2"),
     "censored_gaussian": _model("gaussian", _INTERCEPT, floor=0, ceiling=10, dispersion=_INTERCEPT),
+    "joint_dropout": _model(
+        "nbinom2", _NONE, joint=[f"z {_INTERCEPT}"], time="time", dropout="~ time + lag(y)"
+    ),
+    "dual_classes": _model("poisson", _NONE, joint=[{"formula": f"z {_INTERCEPT}", "classes": 2}]),
+    "parallel_processes": _model("poisson", _INTERCEPT, joint=[f"z {_INTERCEPT}"], correlated=True),
+    "latent_dropout": _model("poisson", _SLOPES, time="time", dropout="~ latent(time)"),
     "gaussian": _model("gaussian", _NONE),
     "gaussian_slopes": _model("gaussian", _SLOPES),
 }
@@ -98,7 +104,7 @@ def _data() -> pd.DataFrame:
         for mean in (0.5, 2.5)
     ]
     data = jc.simulate(f"y {_INTERCEPT}", design, classes)
-    return data.assign(any=np.sign(data["y"]), quit=data["id"] % 2)
+    return data.assign(any=np.sign(data["y"]), quit=data["id"] % 2, z=data["y"] // 2)
 
 
 def _estimator(name: str) -> Callable[[], None]:

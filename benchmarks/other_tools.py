@@ -67,6 +67,7 @@ def flexmix(case: Case, seconds: float, effects: str = "") -> Fits:
     if family == "bernoulli":
         formula = "cbind({0}, 1 - {0}) ~{1}".format(*formula.split("~"))
     job = {"formula": f"{formula} | id", "family": R_FAMILIES[family], "classes": case.arguments["classes"]}
+    job["joint"] = case.arguments.get("joint", [])
     return _fits(_command("flexmix", case, **job, effects=effects, warm=True, seconds=seconds, fits=1000))
 
 

@@ -8,6 +8,7 @@ data$row <- factor(seq_len(nrow(data)))
 fit <- switch(job$package,
   flexmix = function(data) {
     model <- if (job$effects == "") FLXMRglm(family = job$family) else FLXMRlmm(random = reformulate(job$effects))
+    if (length(job$joint)) model <- c(model, lapply(job$joint, function(own) FLXMRglm(as.formula(own), family = job$family)))
     flexmix(as.formula(job$formula), data = data, k = job$classes, model = model,
             control = list(minprior = 0, tolerance = 1e-8, iter.max = 1000))
   },

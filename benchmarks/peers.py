@@ -172,6 +172,7 @@ JOBS = (
     Job("bounded", "rapi_dispersion", glmmtmb, 20),
     Job("bounded", "smoking_compois", glmmtmb, 100),
     Job("bounded", "ctn_4_binomial_classes", hits, 1000),
+    Job("joint", "ctn_3_classes_two_poisson", hits, 1000),
     Job("classes", "bootstrap_test", bootstrap, 300),
     Job("classes", "shiyko_final_model", covariates, 0.5),
 )

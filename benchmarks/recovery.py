@@ -1,4 +1,4 @@
-"""Bias, and the coverage of 95% Wald intervals, for each family and zero part."""
+"""Bias, and the coverage of 95% Wald intervals, for each family and zero part, and for joint models."""
 
 import time
 from typing import Any, NamedTuple
@@ -15,16 +15,21 @@ from benchmarks.printing import (
     proportion,
 )
 from benchmarks.synthetic import DISPERSIONS
+from jaxcount.api.request import further_classes
+from jaxcount.api.values import classes_given
 
 FORMULA = "y ~ time + treated + (1 | id)"
-SUBJECTS, WAVES = 300, 6
+SUBJECTS, WAVES, STARTS = 300, 6, 20
 
 Truth = dict[str, dict[str, float]]
 
 
 class Model(NamedTuple):
     arguments: dict[str, Any]
-    truth: Truth
+    # For each class, from the lowest to the highest.
+    truth: Truth | list[Truth]
+    # What the fit does otherwise than the simulation.
+    changes: dict[str, Any] | None = None
 
 
 def make_model(family: str, zero_part: str | None = None) -> Model:
@@ -54,6 +59,7 @@ MODELS = {family: make_model(family) for family in DISPERSIONS} | {
 
 def varied(family: str, dispersion: dict[str, float], start: float = 1.5, **arguments: Any) -> Model:
     plain = make_model("poisson", arguments.pop("zero_part", None))
+    assert isinstance(plain.truth, dict)
     truth = plain.truth | {"count": plain.truth["count"] | {"Intercept": start}, "dispersion": dispersion}
     if "|" in arguments.get("dispersion_formula", ""):
         truth["random"]["sd(dispersion:Intercept)"] = 0.4
@@ -77,6 +83,55 @@ MODELS |= {
 }
 
 
+def _line(intercept: float, slope: float = -0.1) -> dict[str, float]:
+    return {"Intercept": intercept, "time": slope}
+
+
+_PERSONS = {"subject": "id", "time": "time"}
+_SLOPES = Model(
+    {"formula": "y ~ time + (time | id)", "dropout": "~ time + latent(time)", **_PERSONS},
+    {
+        "count": _line(1.5),
+        "random": {"sd(count:Intercept)": 0.5, "sd(count:time)": 0.2, "cor(count:Intercept, count:time)": 0},
+        "dropout": {"Intercept": -1.7, "time": 0.1, "latent(time)": 4.0},
+    },
+)
+MODELS |= {
+    "joint_classes": Model(
+        {"formula": "y ~ time", "joint": [{"formula": "z ~ time", "family": "nbinom2"}], **_PERSONS},
+        [
+            {"count": _line(one), "z:count": _line(one + 0.5), "z:dispersion": {"size": 3}}
+            for one in (0.6, 1.3)
+        ],
+    ),
+    "dual_classes": Model(
+        {"formula": "y ~ time", "joint": [{"formula": "z ~ time", "classes": 2}], **_PERSONS},
+        [{"count": _line(one), "z:count": _line(other)} for one in (0.6, 1.5) for other in (0.3, 1.4)],
+    ),
+    "parallel_processes": Model(
+        {"formula": "y ~ time + (1 | id)", "joint": ["z ~ time + (1 | id)"], "correlated": True},
+        {
+            "count": _line(1.5),
+            "z:count": _line(0.5),
+            "random": {
+                "sd(count:Intercept)": 0.6,
+                "sd(z:count:Intercept)": 0.8,
+                "cor(count:Intercept, z:count:Intercept)": 0.5,
+            },
+        },
+    ),
+    "dropout_classes": Model(
+        {"formula": "y ~ time", "dropout": "~ time + lag(y)", **_PERSONS},
+        [
+            {"count": _line(one), "dropout": {"Intercept": one - 3, "time": 0.1, "lag(y)": 0.05}}
+            for one in (0.5, 1.7)
+        ],
+    ),
+    "dropout_latent": _SLOPES,
+    "dropout_ignored": _SLOPES._replace(changes={"dropout": None}),
+}
+
+
 def converged_tables(model: Model, replications: int) -> list[pd.DataFrame]:
     design = jc.make_design(SUBJECTS, WAVES, covariates={"treated": "bernoulli"})
     # Seeds of its own, so that models' results are independent, and the same when one is run alone.
@@ -84,12 +139,17 @@ def converged_tables(model: Model, replications: int) -> list[pd.DataFrame]:
     tables = []
     for seed in range(first_seed, first_seed + replications):
         data = jc.simulate(data=design, params=model.truth, seed=seed, **model.arguments)
+        arguments = model.arguments | (model.changes or {})
+        if isinstance(model.truth, list):
+            classes = classes_given(model.truth, further_classes(arguments.get("joint")))
+            arguments |= {"classes": classes, "starts": STARTS}
         try:
-            fit = jc.fit(data=data, progress=False, **model.arguments)
+            fit = jc.fit(data=data, progress=False, **arguments)
         except jc.InputError:
             continue
         if fit.converged:
-            tables.append(fit.params)
+            classes = [klass for _, klass, _ in fit.estimates.rows]
+            tables.append(fit.estimates.table().assign(klass=classes).query("part != 'membership'"))
     return tables
 
 
@@ -100,15 +160,16 @@ def print_model(name: str, replications: int) -> list[bool]:
     if not tables:
         print_row(f"`{name}`", *[""] * 7, replications)
         return []
-    for (part, term), rows in pd.concat(tables).groupby(["part", "term"], sort=False):
-        truth, estimates = model.truth[str(part)][str(term)], rows["estimate"]
+    truths = model.truth if isinstance(model.truth, list) else [model.truth]
+    for (klass, part, term), rows in pd.concat(tables).groupby(["klass", "part", "term"], sort=False):
+        truth, estimates = truths[klass][part][term], rows["estimate"]
         # A fit that failed, or that has no interval, does not cover.
         covered = int(((rows["ci_low"] <= truth) & (truth <= rows["ci_high"])).sum())
         coverage, near = proportion(covered, replications, 0.95)
         within.append(near)
         print_row(
             f"`{name}`",
-            f"`{part}:{term}`",
+            f"`{part}:{term}" + f"@{rows['class'].iloc[0]}" * (len(truths) > 1) + "`",
             truth,
             f"{estimates.mean() - truth:+.4f} ({estimates.sem():.4f})",
             f"{estimates.std():.4f}",

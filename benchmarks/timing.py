@@ -126,8 +126,14 @@ def command_line(command: str, data: Path, arguments: dict[str, Any]) -> Iterato
     with tempfile.TemporaryDirectory() as folder:
         config = Path(folder) / "model.toml"
         entries = {"data": str(data.resolve()), **arguments}
-        config.write_text("".join(f"{key} = {json.dumps(value)}\n" for key, value in entries.items()))
+        config.write_text("".join(f"{key} = {_toml(value)}\n" for key, value in entries.items()))
         yield [sys.executable, "-m", "jaxcount", command, config]
+
+
+def _toml(value: Any) -> str:
+    if isinstance(value, dict):
+        return f"{{{', '.join(f'{key} = {_toml(own)}' for key, own in value.items())}}}"
+    return f"[{', '.join(map(_toml, value))}]" if isinstance(value, list) else json.dumps(value)
 
 
 def cold_call(function: Callable, *arguments: Any, tree: Path | None = None) -> Process:
