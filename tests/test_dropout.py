@@ -130,6 +130,78 @@ def test_diagnostics_expect_what_those_who_stay_would_show():
     assert abs(late.mean()) < 0.08
 
 
+def test_those_who_left_count_fully_in_marginal_means():
+    model = {"formula": "y ~ time * arm + severity", "dropout": "~ severity", **MODEL}
+    design = jc.make_design(300, 8, covariates={"arm": "bernoulli", "severity": "normal"})
+    count = {"Intercept": 1, "time": 0, "arm": 0, "time:arm": -0.05, "severity": 0.7}
+    frame = jc.simulate(
+        data=design, params={"count": count, "dropout": {"Intercept": -1.7, "severity": 1.5}}, **model
+    )
+    fit, last = jc.fit(data=frame, **model), design[design["time"] == 7]
+    assert fit.marginal_means({"time": 7})["estimate"].item() == pytest.approx(
+        fit.predict(last)["estimate"].mean()
+    )
+    difference = np.diff([fit.predict(last.assign(arm=arm))["estimate"].mean() for arm in (0, 1)])
+    for own in (fit, jc.fit(model["formula"], frame, **MODEL)):
+        table = own.dropout_sensitivity("arm", deltas=[1], scale="difference").table
+        assert table["estimate"].item() == pytest.approx(difference.item(), rel=1e-3)
+
+
+@pytest.mark.parametrize("dropout", [None, "~ time"])
+@pytest.mark.parametrize(("column", "last"), [("month", 12), ("wave", "w4"), ("post", 1)])
+def test_the_sensitivity_moves_the_columns_that_follow_from_time(column, last, dropout):
+    frame = simulated("latent").assign(
+        month=lambda d: 3 * d["time"],
+        wave=lambda d: "w" + d["time"].astype(str),
+        post=lambda d: np.sign(d["time"]),
+    )
+    fit = jc.fit(f"y ~ {column} * arm", frame, dropout=dropout, **MODEL)
+    found = fit.dropout_sensitivity("arm", deltas=[1])
+    assert found.table["estimate"].item() == pytest.approx(
+        fit.contrasts("arm", {"arm": [0, 1], column: last})["estimate"].item()
+    )
+    assert "at `time` 4" in " ".join(str(found).split())
+    with pytest.raises(jc.InputError, match="constant within persons"):
+        fit.dropout_sensitivity("arm", {column: last})
+
+
+def test_likelihoods_of_other_times_at_risk_are_kept_apart():
+    frame = simulated("latent").assign(
+        mood=lambda d: np.sin(d.index).where((d["time"] > 1) | (d["id"] % 2 == 0))
+    )
+    variants = {
+        "time": {"dropout": "~ time"},
+        "mood": {"dropout": "~ time + lag(mood)"},
+        "y": {"dropout": "~ lag(y)"},
+    }
+    found = jc.enumerate_classes("y ~ time", frame, [1], rivals=False, variants=variants, **MODEL)
+    assert found.table["outcomes"].factorize()[0].tolist() == [0, 1, 0]
+    with pytest.raises(jc.InputError, match="times at risk"):
+        jc.lr_test(*found.fits[:2])
+
+
+@pytest.mark.parametrize(("outcome", "dropout"), [("score", "~ log(lag(score))"), ("few", "~ C(lag(few))")])
+def test_drawn_lags_stay_where_the_formula_has_values(outcome, dropout):
+    frame = simulated("latent").assign(score=lambda d: d["y"] + 0.5, few=lambda d: 2 * d["y"].clip(upper=3))
+    fit = jc.fit(f"{outcome} ~ time", frame, family="gaussian", dropout=dropout, **MODEL)
+    assert fit.retention["retention"].between(0.3, 1).all()
+    assert fit.residuals()["normal"].notna().all()
+    assert fit.simulate()["time"].max() == WAVES - 1
+
+
+@pytest.mark.parametrize("planned", [[0, 1, 2, 3, 4], [0, 2, 4, 8, 16]])
+def test_attrition_finds_the_waves_of_times_that_differ_between_persons(planned):
+    frame = simulated("latent").assign(when=lambda d: np.take(planned, d["time"]) + 0.3 * np.sin(d.index))
+    fit = jc.fit("y ~ 1", frame, subject="id")
+    assert fit.attrition("when")["persons"].tolist() == frame.groupby("time").size().tolist()
+
+
+def test_a_lag_of_the_ids_is_not_saved(tmp_path):
+    frame = simulated("latent", 12).assign(id=lambda d: "p" + d["id"].astype(str))
+    with pytest.raises(jc.InputError, match="nothing about persons"):
+        jc.fit("y ~ 1", frame, dropout="~ lag(id)", **MODEL).save(tmp_path / "fit.json")
+
+
 def test_every_report_states_attrition(tmp_path):
     fit = jc.fit("y ~ time", FEW, subject="id")
     assert fit.attrition()[["persons", "share_left"]].to_numpy().tolist() == [
@@ -153,6 +225,7 @@ def test_every_report_states_attrition(tmp_path):
         ({"dropout": "~ latent(time)"}, r"It has latent\(Intercept\)"),
         ({"dropout": "~ latent(Intercept):time"}, "a term of its own"),
         ({"dropout": "~ (1 | id)"}, "leaves only once"),
+        ({"dropout": "~ lag(log(y + 1))"}, "Put any function outside"),
         ({"dropout": 0.2}, "must be a formula"),
         ({"dropout": "~ lag(none)"}, "no column `none`"),
         ({"dropout": "~ 1", "planned_times": [0, 1, 1]}, "different numbers"),

@@ -233,6 +233,31 @@ def test_enumerations_bootstraps_and_power(name, tmp_path):
     assert ((slopes["estimate"] - slopes["true"]) / slopes["std_error"]).abs().max() < 4
 
 
+def test_a_study_knows_parameters_by_their_outcome_and_own_class(tmp_path):
+    tables = [
+        {"share": 0.25, "count": {"Intercept": y}, "joint": {"z": {"count": {"Intercept": z}}}}
+        for y in (0.0, 2.0)
+        for z in (1.0, 2.5)
+    ]
+    config = {
+        "replications": 2,
+        "starts": 10,
+        "design": {"subjects": 200, "times": 6},
+        "truths": {
+            "dual": {"formula": "y ~ 1", "joint": [{"formula": "z ~ 1", "classes": 2}], "classes": tables}
+        },
+        "models": {
+            "swapped": {"formula": "z ~ 1", "joint": [{"formula": "y ~ 1", "classes": 2}], "classes": "2"}
+        },
+        "vary": {"z:count:Intercept@2": [3.0]},
+    }
+    found = jc.run_study(config, tmp_path, report=False).estimates.query(
+        "part != 'membership' and versus == 0"
+    )
+    assert found.groupby("part")["true"].agg(set).to_dict() == {"count": {1, 3}, "y:count": {0, 2}}
+    assert found["estimate"].tolist() == pytest.approx(found["true"].tolist(), abs=0.15)
+
+
 def test_the_command_line_takes_outcomes_and_dropout(run):  # noqa: F811
     data("lagged").to_csv("data.csv", index=False)
     model = ["--formula", "y ~ time + arm", "--joint", '{formula="z ~ time", family="poisson"}']

@@ -85,6 +85,14 @@ def _check_comparable(small: Fitted, large: Fitted) -> None:
     for fitted in (small, large):
         fitted.refuse_sampling_weights("A likelihood-ratio test")
     samples = [fitted.solution.objective.sample for fitted in (small, large)]
+    at_risk = [len(one.series["dropout"].y) if "dropout" in one.series else 0 for one in samples]
+    if len(samples[0].y) == len(samples[1].y) and at_risk[0] != at_risk[1]:
+        raise InputError(
+            f"The fits model leaving at {at_risk[0]:,} and at {at_risk[1]:,} times at risk, so their "
+            "likelihoods are of different events. Give both a `dropout` formula, with the same "
+            "planned times, "
+            "and no lag that lacks its first values."
+        )
     if not same_outcomes(*samples):
         raise InputError(
             f"The fits have different rows, outcomes or weights ({len(samples[0].y):,} and "

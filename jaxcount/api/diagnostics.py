@@ -12,7 +12,8 @@ from jaxcount.api.fitted import FitCore
 from jaxcount.data.rows import Rows
 from jaxcount.errors import InputError
 from jaxcount.inference.classes import by_set
-from jaxcount.inference.diagnosis import checks, descriptives, regressions
+from jaxcount.inference.diagnosis import checks, regressions
+from jaxcount.inference.diagnosis.attrition import attrition_table
 from jaxcount.inference.diagnosis.observations import Observations, grouping_columns, likeliest_time, observe
 from jaxcount.inference.diagnosis.replicates import (
     Evidence,
@@ -103,18 +104,12 @@ class Diagnostics(FitCore):
 
     def attrition(self, time: str | None = None) -> pd.DataFrame:
         """By wave: the `persons` with any outcome, their `share_seen`, and the `share_left` for good."""
-        rows, data, timetable = (
-            self._with_data().prepared.rows,
-            self._observations(time),
-            self._model.timetable,
-        )
-        times = _with_columns(rows, [data.require_time()])[data.require_time()]
-        if timetable and timetable.column == times.name:
-            times = pd.Series(np.array(timetable.times)[timetable.waves(times)], name=times.name)
-        weights = data.weights, data.variance_weights
-        return descriptives.attrition_table(
-            observe("", np.zeros(len(times)), rows.person, times, pd.DataFrame(), weights)
-        )
+        rows, data = self._with_data().prepared.rows, self._observations(time)
+        name, timetable = data.require_time(), self._model.timetable
+        times = with_columns(rows, [name])[name]
+        if timetable and timetable.column == name:
+            times = pd.Series(np.array(timetable.times)[timetable.waves(times)])
+        return attrition_table(times, rows.person, data.weights)
 
     def _regressions(self, data: Observations) -> pd.DataFrame | None:
         return regressions.finite_regressions(data, self._evidence.design.offset)
@@ -195,7 +190,7 @@ class Diagnostics(FitCore):
         time, groups = self._default_time if time is None else time, grouping_columns(by, model.subject)
         if time is not None and (not isinstance(time, str) or time == model.subject):
             raise InputError(f"`time` is {time!r}; it must be the name of the column of times.")
-        frame = _with_columns(self._own_rows, [name for name in (time, *groups) if name is not None])
+        frame = with_columns(self._own_rows, [name for name in (time, *groups) if name is not None])
         times, weights = None if time is None else frame[time], (sample.weights, evidence.variance_weights)
         return observe(
             self._outcome,
@@ -209,7 +204,7 @@ class Diagnostics(FitCore):
         )
 
 
-def _with_columns(rows: Rows, names: Sequence[str]) -> pd.DataFrame:
+def with_columns(rows: Rows, names: Sequence[str]) -> pd.DataFrame:
     """The rows' frame, with any other columns of the data. All that are named must be complete."""
     others = [name for name in names if name not in rows.frame]
     frame = pd.concat([rows.frame, rows.other(others)], axis=1) if others else rows.frame

@@ -159,7 +159,11 @@ class _Run:
             self.fits.append(fit)
 
     def _row(self, label: str, rival: bool, fewer: Fit | None, fit: Fit, report: Report) -> Row:
-        row = table_row(label, rival, fit, fit._with_data().solution)
+        prepared, solution, _ = fit._with_data()
+        row = table_row(label, rival, fit, solution)
+        if prepared.model.timetable:
+            # Other planned times, or a lag that begins late, give a likelihood of other events.
+            row["outcomes"] += f", with {len(prepared.sample.series['dropout'].y):,} times at risk"
         return row | _tests(fewer, fit, self.draws, self.blrt_starts, report)
 
 

@@ -253,8 +253,10 @@ class Predictions(FitCore):
     def _margins(self, at: Grid, kind: str, effects: str, by_class: bool, level: float) -> Margins:
         target, population = self._target(kind), None
         if self._fitted:
-            rows, weights = self._fitted.prepared.rows, self._fitted.prepared.sample.weights
-            rows = rows if kind == "distal" else self._fitted.prepared.rows_of(target.focus)
+            prepared = self._fitted.prepared
+            # With dropout, those who left count as much as those who stayed.
+            rows, weights = prepared.planned_rows or prepared.rows, prepared.sample.weights
+            rows = rows if kind == "distal" else rows.of(target.model.label_of(target.focus))
             kept = rows.first_rows if kind == "distal" else slice(None)
             population = Population(rows.frame.iloc[kept], weights[rows.person[kept]])
         averaged = check_choice("effects", effects, ("average", "zero")) == "average"

@@ -118,7 +118,7 @@ def _code_rows(request: Request, rows: Rows, outcomes: bool, saved: Mapping[str,
         _check_fittable(model, sample)
         if model.timetable:
             planned_rows, planned = planned_sample(model, sample, rows)
-            sample = replace(sample, planned=planned)
+            sample = replace(sample, planned=planned, known_lags=planned.known_lags)
             rows = replace(rows, notes=(*rows.notes, *unknown_lag_notes(sample)))
     return Prepared(request, model, sample, with_formula_notes(asked, model, rows), frequencies, planned_rows)
 

@@ -2,18 +2,19 @@
 
 import itertools
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from jaxcount.api.diagnostics import Diagnostics
+from jaxcount.api.diagnostics import Diagnostics, with_columns
 from jaxcount.api.predictions import Grid, Predictions
-from jaxcount.data.checks import person_values
+from jaxcount.data.rows import Rows
 from jaxcount.data.wording import show
 from jaxcount.errors import InputError
-from jaxcount.inference.prediction.margins import SCALES, Margins
+from jaxcount.inference.prediction.margins import SCALES, Margins, Population
 from jaxcount.inference.sensitivity import Adjustment, Group, expected_outcomes, influences_of
 from jaxcount.inference.wald import wald_columns
 from jaxcount.model.spec import Timetable
@@ -56,11 +57,26 @@ class Sensitivities(Diagnostics, Predictions):
         is_shift, level = self._model.family.link.is_linear, check_level(level)
         scale = check_choice("scale", scale or ("difference" if is_shift else "ratio"), SCALES)
         unit = float(np.std(self._evidence.sample.y)) if is_shift else None
-        tried, timetable = _checked_deltas(deltas, unit), self._timetable(planned_times)
-        margins, wave = self._two_means(between, at, timetable, level)
+        if not isinstance(at, Mapping | None):
+            raise InputError('`at` must give values by column, as in {"arm": ["usual", "new"], "week": 12}.')
+        tried, (rows, timetable), given = (
+            _checked_deltas(deltas, unit),
+            self._timed_rows(planned_times),
+            dict(at or {}),
+        )
+        own = rows.of(self._outcome)
+        wave = _wave_of(given.pop(timetable.column, None), own, timetable)
+        margins, persons = self._two_means(between, given, own, timetable, wave)
         # Refuses what `contrasts` would.
         margins.contrasts(between, scale)
-        groups = self._groups(margins, between, timetable, wave)
+        # A person has left once they have no outcome of any kind.
+        last = last_waves(rows.person, timetable.waves(rows.frame[timetable.column]), len(rows.subjects))
+        groups = self._groups(margins, between, persons, last[persons] < wave)
+        if not any(group.has_left.any() for group in groups):
+            raise InputError(
+                f"Nobody in these groups had left by `{timetable.column}` {timetable.times[wave]:g}, so "
+                "there is nothing to vary. Use `contrasts`."
+            )
         weights = prepared.sample.weights
         adjustment = Adjustment(
             estimates=self.estimates,
@@ -91,69 +107,78 @@ class Sensitivities(Diagnostics, Predictions):
             level,
         )
 
-    def _timetable(self, planned_times: Any) -> Timetable:
+    def _timed_rows(self, planned_times: Any) -> tuple[Rows, Timetable]:
+        rows = self._with_data().prepared.rows
         if self._model.timetable:
             if planned_times is not None:
-                raise InputError(
-                    "This model of dropout has its own planned times. Leave out `planned_times`."
-                )
-            return self._model.timetable
-        time = self._observations(self._formula_time)
-        time.require_time(numeric=True)
-        return make_timetable(self._own_rows, str(time.time_name), planned_times)
+                raise InputError("A model of dropout has its own planned times. Leave out `planned_times`.")
+            return rows, self._model.timetable
+        time = self._observations(None).require_time(numeric=True)
+        rows = replace(rows, frame=with_columns(rows, [time]))
+        return rows, make_timetable(rows, time, planned_times)
 
-    def _two_means(self, between: str, at: Grid, timetable: Timetable, level: float) -> tuple[Margins, int]:
-        """Also the position of their planned time."""
-        target, time = self._target("mean"), timetable.column
+    def _two_means(
+        self, between: str, at: dict[str, Any], rows: Rows, timetable: Timetable, wave: int
+    ) -> tuple[Margins, np.ndarray]:
+        """Over all who had entered by the wave, each as they would be then; and those persons."""
+        target = self._target("mean")
         predictors = target.predictors(target.parts(membership=True))
-        check_choice("between", between, [name for name in predictors if name != time] or ["a predictor"])
-        if not isinstance(at, Mapping | None):
-            raise InputError('`at` must give values by column, as in {"arm": ["usual", "new"], "week": 12}.')
-        levels = self._own_rows.frame[between].drop_duplicates().sort_values().tolist()
-        given = {between: levels, time: timetable.times[-1], **(at or {})}
-        when = np.ravel(given[time] if time in predictors else given.pop(time)).tolist()
-        if len(when) != 1 or when[0] not in timetable.times:
-            raise InputError(f"`at` must give one planned `{time}`, such as {timetable.times[-1]:g}.")
-        margins = self._margins(given, "mean", "average", False, level)
+        constant = [name for name in predictors if rows.frame[name].groupby(rows.person).nunique().max() == 1]
+        for name in (between, *at):
+            if name not in constant:
+                raise InputError(
+                    "`between` and `at` take predictors that are constant within persons, and "
+                    f"{name!r} is none. "
+                    f"The model has: {', '.join(f'`{one}`' for one in constant) or 'none'}. For "
+                    "the time, give "
+                    f"`{timetable.column}`."
+                )
+        everyone, waves = np.arange(len(rows.subjects)), timetable.waves(rows.frame[timetable.column])
+        persons = everyone[latest_rows((rows.person, waves), everyone, np.full(len(everyone), wave)) >= 0]
+        frame = moved_rows(rows, timetable, persons, np.full(len(persons), wave))
+        population = Population(frame, self._with_data().prepared.sample.weights[persons])
+        levels = frame[between].drop_duplicates().sort_values().tolist()
+        margins = Margins(
+            target, {between: levels, **at}, population, averaged=True, by_class=False, level=0.95
+        )
         if not len(margins.grid) == margins.grid[between].nunique() == 2:
             raise InputError(
                 f"This compares two groups. In `at`, give two values of `{between}`, which has "
                 f"{len(levels):,}, and one of any other column."
             )
-        return margins, timetable.times.index(when[0])
+        return margins, persons
 
-    def _groups(self, margins: Margins, between: str, timetable: Timetable, wave: int) -> tuple[Group, Group]:
-        (prepared, solution, _), rows, target = self._with_data(), self._own_rows, margins.target
-        person_values(prepared.rows, between)
-        everyone, waves = np.arange(len(rows.subjects)), timetable.waves(rows.frame[timetable.column])
-        persons = everyone[latest_rows((rows.person, waves), everyone, np.full(len(everyone), wave)) >= 0]
-        frame = moved_rows(rows, timetable, persons, np.full(len(persons), wave))
-        frame = frame.assign(
-            **{str(name): own.iloc[0] for name, own in margins.grid.items() if name != between}
-        )
+    def _groups(
+        self, margins: Margins, between: str, persons: np.ndarray, has_left: np.ndarray
+    ) -> tuple[Group, Group]:
+        assert margins.population
+        held = {str(name): own.iloc[0] for name, own in margins.grid.items() if name != between}
+        target, frame = margins.target, margins.population.frame.assign(**held)
         designs = {part: self._model.parts[part].design(frame) for part in target.parts(membership=False)}
-        expected, means = expected_outcomes(target, solution, persons, designs), margins.evaluate()
-        # A person has left once they have no outcome of any kind.
-        seen = prepared.rows.complete_in([timetable.column])
-        last = last_waves(seen.person, timetable.waves(seen.frame[timetable.column]), len(everyone))
+        expected, means = (
+            expected_outcomes(target, self._with_data().solution, persons, designs),
+            margins.evaluate(),
+        )
         highest = np.broadcast_to(np.ravel(target.scale(target.trials(designs)).high), len(persons))
 
         def group(index: int) -> Group:
             value = margins.grid[between].iloc[index]
             if not (own := (frame[between].astype(object) == value).to_numpy()).any():
                 raise InputError(f"No person has `{between}` {show(value)}. Compare two groups of the data.")
-            return Group(
-                means.take(index), persons[own], expected[:, own], last[persons[own]] < wave, highest[own]
-            )
+            return Group(means.take(index), persons[own], expected[:, own], has_left[own], highest[own])
 
-        groups = group(0), group(1)
-        if not any(own.has_left.any() for own in groups):
-            raise InputError(
-                f"Nobody in these groups had left by `{timetable.column}` "
-                f"{timetable.times[wave]:g}, so there is "
-                "nothing to vary. Use `contrasts`."
-            )
-        return groups
+        return group(0), group(1)
+
+
+def _wave_of(time: Any, rows: Rows, timetable: Timetable) -> int:
+    """By default, the last at which the outcome was seen."""
+    waves = timetable.waves(rows.frame[timetable.column])
+    when = [timetable.times[waves.max()]] if time is None else np.ravel(time).tolist()
+    if len(when) != 1 or when[0] not in timetable.times[waves.min() :]:
+        raise InputError(
+            f"`at` must give one planned `{timetable.column}`, such as {timetable.times[waves.max()]:g}."
+        )
+    return timetable.times.index(when[0])
 
 
 def _checked_deltas(deltas: Any, unit: float | None) -> list[float]:

@@ -3,6 +3,7 @@
 import re
 
 from jaxcount.model.expressions import columns_of
+from jaxcount.model.hazard import lagged
 from jaxcount.model.spec import Model
 
 # How a note points to a row or a person: "(first: id 7)", or "(3 in `y`; first: row 12)".
@@ -21,5 +22,6 @@ def person_factors(model: Model) -> list[str]:
         for part in model.parts.values()
         for coding in part.distinct
         for variable in coding.formula.variables
-        if variable.label in coding.levels and model.subject in columns_of(variable.expression)
+        if variable.label in coding.levels
+        and model.subject in (lagged(name) or name for name in columns_of(variable.expression))
     ]

@@ -24,6 +24,12 @@ def parse_hazard(text: Any) -> Hazard:
     if not isinstance(text, str):
         raise InputError(f'`dropout` must be a formula such as "~ time + lag(y)", not {text!r}.')
     rest = _LAG_CALL.sub(lambda call: f"`lag({call[1] or call[2]})`" if call.lastindex else call[0], text)
+    if re.search(r"(?<![\w.`])lag\s*\(", rest):
+        raise InputError(
+            f"{describe(text, 'dropout')}: lag() takes one column, and gives its last value. Put "
+            "any function "
+            "outside it, as in log(lag(y) + 1)."
+        )
     latent = []
     if re.match(r"\s*~.*\blatent\s*\(", rest, re.DOTALL):
         kept = []

@@ -364,6 +364,8 @@ class Sample:
     # With dropout: each row's planned time, by outcome; and the columns of the dropout formula, on its rows.
     waves: Mapping[str, np.ndarray] = field(default_factory=dict)
     visits: pd.DataFrame | None = None
+    # The observed values of lags inside a function or a factor, which may have no value at others.
+    known_lags: Mapping[str, np.ndarray] = field(default_factory=dict)
     # With dropout: the rows that there would be if nobody had left, on which new outcomes are drawn.
     planned: "Sample | None" = None
 

@@ -9,8 +9,9 @@ import pandas as pd
 
 from jaxcount.data.rows import Rows
 from jaxcount.errors import InputError
+from jaxcount.model.expressions import columns_of
 from jaxcount.model.spec import Model, Sample, Series, Timetable
-from jaxcount.model.visits import last_waves, latest_values, with_hazard_design, with_visits
+from jaxcount.model.visits import lagged_outcomes, last_waves, latest_values, with_hazard_design, with_visits
 
 MAX_PLANNED_TIMES = 2000
 MAX_VISITS = 20_000_000
@@ -18,14 +19,24 @@ MAX_VISITS = 20_000_000
 _MOST_TIMES = 1.5
 
 
+def longest_series(person: np.ndarray, wave: np.ndarray) -> int:
+    waves = wave.max() + 1
+    return int(np.bincount(np.unique(person * waves + wave) // waves).max())
+
+
+def are_planned(person: np.ndarray, wave: np.ndarray) -> bool:
+    """Whether the distinct times, which `wave` numbers, are few enough to have been planned for all."""
+    return bool(wave.max() + 1 <= _MOST_TIMES * longest_series(person, wave))
+
+
 def make_timetable(rows: Rows, time: str, listed: Any) -> Timetable:
     seen = rows.frame[time].to_numpy(float)
     if listed is None:
         times, wave = np.unique(seen, return_inverse=True)
-        longest = np.bincount(np.unique(rows.person * len(times) + wave) // len(times)).max()
-        if len(times) > _MOST_TIMES * longest:
+        if not are_planned(rows.person, wave):
             raise InputError(
-                f"`{time}` takes {len(times):,} values, and no person has more than {longest:,} of them, so "
+                f"`{time}` takes {len(times):,} values, and no person has more than "
+                f"{longest_series(rows.person, wave):,} of them, so "
                 "they do not show when a person was due. List the times, as in planned_times=[0, 6, 12]; "
                 "each row then belongs to the nearest."
             )
@@ -80,6 +91,7 @@ def _pace(column: pd.Series, times: np.ndarray, person: np.ndarray) -> float:
 def planned_sample(model: Model, sample: Sample, rows: Rows) -> tuple[Rows, Sample]:
     """The rows and the sample that there would be if nobody had left, without values of the outcomes."""
     assert model.timetable
+    assert sample.visits is not None
     formulas = [model.parts[own.name].distinct[0].formula for own in model.repeated_outcomes]
     columns = {name for one in formulas for name in one.columns if name not in one.predictor_columns}
     planned, series, designs = _continued(rows, model.timetable, columns), {}, dict(sample.designs)
@@ -88,8 +100,12 @@ def planned_sample(model: Model, sample: Sample, rows: Rows) -> tuple[Rows, Samp
         series[outcome.name] = Series(np.zeros(len(own.person)), own.person)
         designs |= {part: model.parts[part].design(own.frame) for part in outcome.parts}
     found = replace(sample, designs=designs, others={}).with_series(series)
-    found = with_visits(model, found, planned, model.parts["dropout"].distinct[0].formula)
-    return planned, with_hazard_design(model, found)
+    formula = model.parts["dropout"].distinct[0].formula
+    found = with_visits(model, found, planned, formula)
+    factors = columns_of(*(variable.expression for variable in formula.variables if variable.declared_factor))
+    inside = {*formula.numeric_columns, *factors} & lagged_outcomes(model, sample).keys()
+    known = {name: np.unique(sample.visits[name]) for name in inside}
+    return planned, replace(with_hazard_design(model, found), known_lags=known)
 
 
 def _continued(rows: Rows, timetable: Timetable, outcomes: Collection[str]) -> Rows:

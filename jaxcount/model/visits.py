@@ -98,6 +98,9 @@ def visits_given(model: Model, sample: Sample, outcomes: Mapping[str, np.ndarray
     for column, name in lagged_outcomes(model, sample).items():
         found = latest_rows((sample.series[name].person, sample.waves[name]), person, wave - 1)
         lags[column] = np.append(outcomes[name], np.nan)[found]
+        if (known := sample.known_lags.get(column)) is not None:
+            nearest = known[np.searchsorted((known[1:] + known[:-1]) / 2, lags[column])]
+            lags[column] = np.where(found < 0, np.nan, nearest)
     return sample.visits.assign(**lags)
 
 

@@ -22,7 +22,12 @@ def attrition_table(table: pd.DataFrame, time: str) -> Table:
         numbers("Of all", table["share_seen"], cells.percent),
         numbers("Left for good", table["share_left"], cells.percent),
     ]
-    return Table("Attrition by wave", columns, "A person has left for good after their last fitted row.")
+    note = "A person has left for good after their last fitted row."
+    note += (
+        " Rows are grouped into spans of time, so a visit far from the usual time may count in another."
+        * ("time_to" in table)
+    )
+    return Table("Attrition by wave", columns, note)
 
 
 def attrition_sentence(table: pd.DataFrame) -> str:

@@ -14,9 +14,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from jaxcount.api.request import Request, further_classes
+from jaxcount.api.values import classes_given
 from jaxcount.errors import InputError
 from jaxcount.estimation.batch import MAX_DRAWS
 from jaxcount.likelihood.quadrature import MAX_NODES
+from jaxcount.model.spec import PER_PERSON
 from jaxcount.options import check_choice, check_flag, check_seed, check_whole
 
 Description = Mapping[str, Any]
@@ -122,11 +125,24 @@ def _places(key: str, truth: dict[str, Any], design: dict[str, Any]) -> list[tup
     name, _, klass = key.partition("@")
     return [
         (terms, term)
-        for number, parts in enumerate(truth["params"], 1)
+        for position, parts in enumerate(truth["params"])
         for part, terms in parts.items()
         for term in terms
-        if f"{part}:{term}" == name and klass in ("", str(number))
+        if f"{part}:{term}" == name and klass in ("", str(_own_class(truth, position, name) + 1))
     ]
+
+
+def _own_class(truth: dict[str, Any], position: int, name: str) -> int:
+    """A truth lists all combinations, and a parameter is known by its outcome's own class."""
+    if not (further := further_classes(truth.get("joint"))) or name.startswith(("dropout:", *PER_PERSON)):
+        return position
+    request = Request(
+        **{key: own for key, own in truth.items() if key not in ("params", "shares")},
+        classes=classes_given(truth["params"], further),
+    )
+    named = name.removeprefix("random:").removeprefix("sd(").removeprefix("cor(")
+    own = [one.class_set for prefix, one in request.outcomes.items() if named.startswith(prefix)][-1]
+    return int(np.unravel_index(position, request.class_shape)[own])
 
 
 def varied_factors(conditions: pd.DataFrame) -> pd.Index:

@@ -8,6 +8,9 @@ from scipy.optimize import linear_sum_assignment
 
 from jaxcount.inference.estimates import Estimates
 from jaxcount.inference.wald import wald_columns
+from jaxcount.model.samples import series_of
+from jaxcount.model.slots import Slots
+from jaxcount.model.spec import PER_PERSON, role_of
 from jaxcount.study.sources import Truth
 
 
@@ -24,18 +27,36 @@ def reference_class(truth: Truth) -> int:
     return int(logits[:, 0].argmax() if given.all() else given.argmin())
 
 
+def _names(slots: Slots, by_outcome: bool) -> list[tuple]:
+    """For each slot. Among several outcomes, "count" is whichever of them comes first in that model."""
+    model = slots.model
+
+    def named(part: str, term: str) -> tuple:
+        is_repeated = by_outcome and role_of(part) not in ("dropout", *PER_PERSON)
+        return model.label_of(series_of(part)) if is_repeated else "", role_of(part), term
+
+    return [
+        (frozenset(named(*model.effects[i]) for i in slot.index),)
+        if slot.kind == "loading"
+        else named(slot.part, slot.term)
+        for slot in slots.slots
+    ]
+
+
 def recovered(truth: Truth, estimates: Estimates, order: np.ndarray) -> list[dict[str, Any]]:
     """A row for each parameter of each true class; then for each coefficient's difference between two."""
     natural = truth.natural.copy()
     membership = truth.slots.positions("coefficient", "membership")
     natural[:, membership] -= natural[reference_class(truth), membership]
-    by_name = {(slot.part, slot.term): natural[:, i] for i, slot in enumerate(truth.slots.slots)}
+    is_joint = truth.slots.model.is_joint or estimates.model.is_joint
+    by_name = dict(zip(_names(truth.slots, is_joint), natural.T, strict=True))
+    fitted_names = _names(estimates.slots, is_joint)
     unknown = np.full(len(order), np.nan)
 
     rows: list[dict[Any, Any]] = []
     true_class = np.argsort(order)
     for row, (_, fitted, position) in zip(estimates.table().to_dict("records"), estimates.rows, strict=True):
-        true = by_name.get((row["part"], row["term"]), unknown)
+        true = by_name.get(fitted_names[position], unknown)
         # A common parameter estimates that of every class.
         own = estimates.slots.own_classes[:, position]
         for klass in [true_class[fitted]] if row["class"] else np.unique(own, return_index=True)[1]:
@@ -57,7 +78,7 @@ def recovered(truth: Truth, estimates: Estimates, order: np.ndarray) -> list[dic
     columns = wald_columns(estimates.raw[one] - estimates.raw[other], np.where(errors, errors, np.nan), 0.95)
     for (a, b, position), *values in zip(contrasts, *columns.values(), strict=True):
         slot = slots.slots[position]
-        true = by_name.get((slot.part, slot.term), unknown)
+        true = by_name.get(fitted_names[position], unknown)
         klass, versus = slots.own_classes[[a, b], position] + 1
         names = {"class": klass, "versus": versus, "part": slot.part, "term": slot.term}
         rows.append({**names, "true": true[a] - true[b], **dict(zip(columns, values, strict=True))})

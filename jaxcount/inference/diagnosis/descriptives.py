@@ -5,7 +5,6 @@ import pandas as pd
 from scipy.special import stdtrit
 
 from jaxcount.inference.diagnosis.observations import Observations, bin_of, bins_table, outcome_bins
-from jaxcount.model.visits import last_waves
 
 
 def group_table(data: Observations) -> pd.DataFrame:
@@ -34,24 +33,6 @@ def wave_table(data: Observations) -> pd.DataFrame:
     shown = np.array(data.time_levels)[times[:, 1].astype(int)] if data.time_levels else times[:, 0]
     table.insert(0, name, shown, allow_duplicates=True)
     return _with_groups(data, group, table)
-
-
-def attrition_table(data: Observations) -> pd.DataFrame:
-    """For each wave: the persons seen, their share of all, and the share whose last row was earlier."""
-    size, waves = len(data.weights), len(data.wave_times)
-    person, wave = np.divmod(np.unique(data.person * waves + data.wave), waves)
-    seen = np.bincount(wave, data.weights[person], waves)
-    ended = np.bincount(last_waves(person, wave, size) + 1, data.weights, waves + 1).cumsum()[:-1]
-    times = data.wave_times
-    columns: dict = {
-        "time": np.array(data.time_levels)[times["min"].astype(int)]
-        if data.time_levels
-        else times["min"].to_numpy()
-    }
-    if (times["min"] < times["max"]).any():
-        columns["time_to"] = times["max"].to_numpy()
-    total = data.weights.sum()
-    return pd.DataFrame({**columns, "persons": seen, "share_seen": seen / total, "share_left": ended / total})
 
 
 def length_table(data: Observations) -> pd.DataFrame:
