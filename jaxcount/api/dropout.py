@@ -13,7 +13,8 @@ from jaxcount.likelihood.families import FAMILIES
 from jaxcount.model.design import learn_design
 from jaxcount.model.expressions import Learned, columns_of
 from jaxcount.model.hazard import Hazard, lagged
-from jaxcount.model.spec import Model, Outcome, Part, Sample, Timetable
+from jaxcount.model.samples import Sample
+from jaxcount.model.spec import Model, Outcome, Part, Timetable
 from jaxcount.model.timetables import make_timetable
 from jaxcount.model.visits import at_risk, lagged_outcomes, last_seen, with_hazard_design, with_visits
 

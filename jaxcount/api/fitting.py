@@ -21,7 +21,7 @@ from jaxcount.estimation.starts import Starts
 from jaxcount.estimation.threads import one_blas_thread
 from jaxcount.likelihood.quadrature import MAX_NODES
 from jaxcount.model.layout import Layout, make_layout
-from jaxcount.model.spec import Sample
+from jaxcount.model.samples import Sample
 from jaxcount.options import check_choice, check_seed, check_whole
 from jaxcount.report.progress import progress_bar
 

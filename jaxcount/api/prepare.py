@@ -20,7 +20,8 @@ from jaxcount.model.design import Design, learn_design
 from jaxcount.model.grouping import MAX_RANDOM_EFFECTS
 from jaxcount.model.latent import latent_of
 from jaxcount.model.outcomes import checked_outcome
-from jaxcount.model.spec import PER_PERSON, Model, Outcome, Part, Sample, Series, prefix_of, repeated_outcome
+from jaxcount.model.samples import Sample, Series
+from jaxcount.model.spec import PER_PERSON, Model, Outcome, Part, prefix_of, repeated_outcome
 from jaxcount.model.timetables import planned_sample
 from jaxcount.options import check_choice, check_flag
 

@@ -7,8 +7,7 @@ import numpy as np
 
 from jaxcount.errors import InputError
 from jaxcount.estimation.devices import Device
-from jaxcount.model.samples import take_persons
-from jaxcount.model.spec import Sample
+from jaxcount.model.samples import Sample, take_persons
 
 MAX_DRAWS = 100_000
 _MOST_AT_ONCE = 500

@@ -25,7 +25,8 @@ from jaxcount.likelihood.panels import make_panels
 from jaxcount.likelihood.reductions import Packing
 from jaxcount.model.layout import Layout, widen
 from jaxcount.model.padding import in_order_of_persons, round_up
-from jaxcount.model.spec import Model, Sample
+from jaxcount.model.samples import Sample
+from jaxcount.model.spec import Model
 
 # By the number of effects: with few, a cell takes so little time that calls would outweigh it.
 _CHUNK_FACTORS = {0: 4, 1: 3, 2: 1.5}

@@ -24,7 +24,8 @@ from jaxcount.estimation.spurious import SpuriousRule
 from jaxcount.estimation.starts import Seed, Starts
 from jaxcount.estimation.threads import in_parallel
 from jaxcount.model.layout import Layout
-from jaxcount.model.spec import Model, Sample
+from jaxcount.model.samples import Sample
+from jaxcount.model.spec import Model
 
 FIRST_STARTS = 500
 MOST_STARTS = 8000

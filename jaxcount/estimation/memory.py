@@ -8,8 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from jaxcount.errors import InputError
+from jaxcount.model.samples import Sample
 from jaxcount.model.slots import list_slots
-from jaxcount.model.spec import Model, Sample
+from jaxcount.model.spec import Model
 
 MAX_PARAMETERS = 2000
 # The interpreter, the libraries and the compiler.

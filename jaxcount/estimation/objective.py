@@ -13,7 +13,7 @@ from jaxcount.estimation.devices import Device
 from jaxcount.estimation.rules import Nodes
 from jaxcount.likelihood.mixture import Evaluation
 from jaxcount.model.layout import Layout
-from jaxcount.model.spec import Sample
+from jaxcount.model.samples import Sample
 
 _CHUNKS_WORTH_THINNING = 8
 

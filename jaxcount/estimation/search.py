@@ -23,7 +23,8 @@ from jaxcount.likelihood.pieces import pieces_of
 from jaxcount.likelihood.reductions import Packing
 from jaxcount.likelihood.terms import Pooled, Table
 from jaxcount.model.layout import Layout
-from jaxcount.model.spec import Model, Sample
+from jaxcount.model.samples import Sample
+from jaxcount.model.spec import Model
 
 MAX_ITERATIONS = 500
 # On twice the gain that a start's next step promises. Optima count as the same within 0.01.

@@ -14,7 +14,7 @@ from jaxcount.estimation.objective import Objective, make_objectives
 from jaxcount.estimation.ranking import Optimum
 from jaxcount.estimation.rules import Nodes
 from jaxcount.model.layout import Layout
-from jaxcount.model.spec import Sample
+from jaxcount.model.samples import Sample
 
 _NO_STARTS = pd.DataFrame()
 

@@ -11,7 +11,8 @@ import numpy as np
 
 from jaxcount.model.layout import Layout
 from jaxcount.model.links import Link
-from jaxcount.model.spec import Outcome, Sample
+from jaxcount.model.samples import Sample
+from jaxcount.model.spec import Outcome
 
 Seed = int | tuple[int, ...]
 

@@ -10,7 +10,7 @@ from jaxcount.estimation.maximise import Estimator, Plan, Task
 from jaxcount.estimation.search import sharing_pays
 from jaxcount.estimation.solution import Solution
 from jaxcount.likelihood.simulation import draw_outcomes, with_outcomes
-from jaxcount.model.spec import Sample
+from jaxcount.model.samples import Sample
 
 # Two statistics this close are a tie: both models found the same solution.
 TIE = 1e-3

@@ -6,8 +6,8 @@ from jaxcount.errors import InputError
 from jaxcount.estimation.objective import Objective
 from jaxcount.model.layout import Layout
 from jaxcount.model.padding import distinct_rows
-from jaxcount.model.samples import series_of
-from jaxcount.model.spec import Sample, role_of
+from jaxcount.model.samples import Sample, series_of
+from jaxcount.model.spec import role_of
 
 _ROWS_COMPARED = 5000
 

@@ -16,7 +16,8 @@ from jaxcount.likelihood.families import FAMILIES
 from jaxcount.likelihood.simulation import class_priors
 from jaxcount.model.evaluation import Evaluator
 from jaxcount.model.expressions import Column, columns_of
-from jaxcount.model.spec import Model, Sample, role_of
+from jaxcount.model.samples import Sample
+from jaxcount.model.spec import Model, role_of
 
 _MOST_NAMED = 8
 # Fewer structural zeros than this are none.

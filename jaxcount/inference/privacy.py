@@ -23,5 +23,5 @@ def person_factors(model: Model) -> list[str]:
         for coding in part.distinct
         for variable in coding.formula.variables
         if variable.label in coding.levels
-        and model.subject in (lagged(name) or name for name in columns_of(variable.expression))
+        and model.subject in [lagged(name) or name for name in columns_of(variable.expression)]
     ]

@@ -4,7 +4,8 @@ import numpy as np
 import pandas as pd
 
 from jaxcount.likelihood.simulation import class_priors, draw_outcomes
-from jaxcount.model.spec import Model, Sample, Values
+from jaxcount.model.samples import Sample
+from jaxcount.model.spec import Model, Values
 from jaxcount.model.visits import lagged_outcomes, last_seen
 
 # For each class, where leaving depends on what must be drawn. The error of a share is then about 0.001.

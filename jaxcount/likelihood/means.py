@@ -11,7 +11,8 @@ from jaxcount.likelihood.families.base import Limits
 from jaxcount.model.design import Design
 from jaxcount.model.layout import Layout
 from jaxcount.model.padding import distinct_rows
-from jaxcount.model.spec import Model, Outcome, Sample, Values
+from jaxcount.model.samples import Sample
+from jaxcount.model.spec import Model, Outcome, Values
 
 # By the first moments of their two predictors.
 _SECOND_MOMENTS = {

@@ -16,8 +16,8 @@ from jaxcount.likelihood.pieces import pieces_of
 from jaxcount.likelihood.reductions import Packer, Packing, Rows
 from jaxcount.model.layout import Layout
 from jaxcount.model.padding import Bucket, make_buckets
-from jaxcount.model.samples import concatenate
-from jaxcount.model.spec import EffectGroup, Model, Sample
+from jaxcount.model.samples import Sample, concatenate
+from jaxcount.model.spec import EffectGroup, Model
 
 _LOG_ZERO = -1e30
 

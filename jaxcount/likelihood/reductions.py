@@ -24,7 +24,7 @@ from jaxcount.model.padding import (
     few_distinct_rows,
     round_up,
 )
-from jaxcount.model.spec import Sample
+from jaxcount.model.samples import Sample
 
 # A table costs one multiply-add for each entry and person; a cell costs about this many, or
 # that many with a dispersion.

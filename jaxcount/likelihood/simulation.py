@@ -8,7 +8,8 @@ import numpy as np
 from scipy.special import expit, logit, softmax
 
 from jaxcount.likelihood.averages import Given, safe_exp
-from jaxcount.model.spec import Model, Outcome, Sample, Values
+from jaxcount.model.samples import Sample
+from jaxcount.model.spec import Model, Outcome, Values
 from jaxcount.model.visits import after_leaving, lagged_outcomes, visits_given, with_hazard_design
 
 _SURELY_AT_CEILING = 25

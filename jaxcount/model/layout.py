@@ -15,8 +15,9 @@ from functools import cached_property
 import numpy as np
 
 from jaxcount.model.restrictions import Restrictions
+from jaxcount.model.samples import Sample
 from jaxcount.model.slots import Slots, list_slots
-from jaxcount.model.spec import Model, Sample
+from jaxcount.model.spec import Model
 
 _DEPENDENT = 1e-13
 

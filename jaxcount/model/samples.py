@@ -1,12 +1,88 @@
-"""Samples made of another's persons and rows."""
+"""One data set, coded for a model; and samples made of its persons and rows."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from jaxcount.model.design import Design
-from jaxcount.model.spec import PER_PERSON, Sample, Series, prefix_of
+from jaxcount.model.spec import PER_PERSON, Outcome, prefix_of
+
+
+class Observed(NamedTuple):
+    """One outcome's data. A person who lacks a per-person outcome has NaN."""
+
+    y: np.ndarray
+    person: np.ndarray
+    # Ones, where the family has no trials.
+    trials: np.ndarray
+
+
+class Series(NamedTuple):
+    """One outcome's rows. A person may have none."""
+
+    y: np.ndarray
+    person: np.ndarray
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One data set. A design has its outcome's rows, or for "distal" and "membership" one for each person."""
+
+    # Of the outcome in `focus`.
+    y: np.ndarray
+    person: np.ndarray
+    designs: Mapping[str, Design]
+    weights: np.ndarray
+    # For each person; NaN where it is missing.
+    distal: np.ndarray | None = None
+    # [person, effect, column]: what each count coefficient adds to a latent intercept or slope.
+    latent: np.ndarray | None = None
+    # The other repeated outcomes and dropout, by name.
+    others: Mapping[str, Series] = field(default_factory=dict)
+    focus: str = "count"
+    # With dropout: each row's planned time, by outcome; and the columns of the dropout formula, on its rows.
+    waves: Mapping[str, np.ndarray] = field(default_factory=dict)
+    visits: pd.DataFrame | None = None
+    # The observed values of lags inside a function or a factor, which may have no value at others.
+    known_lags: Mapping[str, np.ndarray] = field(default_factory=dict)
+    # With dropout: the rows that there would be if nobody had left, on which new outcomes are drawn.
+    planned: "Sample | None" = None
+
+    @property
+    def size(self) -> int:
+        return len(self.weights)
+
+    @property
+    def series(self) -> dict[str, Series]:
+        return {self.focus: Series(self.y, self.person), **self.others}
+
+    @property
+    def rows(self) -> int:
+        """Summed over the outcomes."""
+        return sum(len(own.y) for own in self.series.values())
+
+    def with_series(self, series: Mapping[str, Series]) -> "Sample":
+        others = self.series | dict(series)
+        y, person = others.pop(self.focus)
+        return replace(self, y=y, person=person, others=others)
+
+    def focused(self, name: str) -> "Sample":
+        others = self.series
+        y, person = others.pop(name)
+        return self if name == self.focus else replace(self, y=y, person=person, others=others, focus=name)
+
+    def observed(self, outcome: Outcome) -> Observed:
+        if outcome.is_per_person:
+            y, person = np.asarray(self.distal), np.arange(self.size)
+        else:
+            y, person = self.series[outcome.name]
+        trials = (
+            self.designs[outcome.trials_part].offset if outcome.trials_part else np.broadcast_to(1.0, y.shape)
+        )
+        return Observed(y, person, trials)
 
 
 def series_of(part: str) -> str:

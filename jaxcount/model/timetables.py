@@ -10,7 +10,8 @@ import pandas as pd
 from jaxcount.data.rows import Rows
 from jaxcount.errors import InputError
 from jaxcount.model.expressions import columns_of
-from jaxcount.model.spec import Model, Sample, Series, Timetable
+from jaxcount.model.samples import Sample, Series
+from jaxcount.model.spec import Model, Timetable
 from jaxcount.model.visits import lagged_outcomes, last_waves, latest_values, with_hazard_design, with_visits
 
 MAX_PLANNED_TIMES = 2000

@@ -10,8 +10,8 @@ from jaxcount.data.rows import Rows
 from jaxcount.errors import InputError
 from jaxcount.model.formula import Formula
 from jaxcount.model.hazard import lagged
-from jaxcount.model.samples import take_rows
-from jaxcount.model.spec import Model, Sample, Series
+from jaxcount.model.samples import Sample, Series, take_rows
+from jaxcount.model.spec import Model
 
 
 def latest_rows(seen: tuple[np.ndarray, np.ndarray], person: np.ndarray, wave: np.ndarray) -> np.ndarray:

@@ -17,7 +17,7 @@ from jaxcount.inference.classes import class_shares, total_entropy
 from jaxcount.inference.estimates import make_estimates
 from jaxcount.inference.record import Record
 from jaxcount.model.layout import make_layout
-from jaxcount.model.spec import Sample
+from jaxcount.model.samples import Sample
 from jaxcount.study.conditions import Seeds, Settings, seeds
 from jaxcount.study.folder import ESTIMATE_COLUMNS, FIT_COLUMNS, Batch
 from jaxcount.study.recovery import match_classes, recovered, reference_class

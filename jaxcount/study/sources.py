@@ -20,9 +20,9 @@ from jaxcount.data.synthetic import make_design
 from jaxcount.errors import InputError
 from jaxcount.likelihood.simulation import draw_outcomes, with_outcomes
 from jaxcount.model.restrictions import Restrictions
-from jaxcount.model.samples import take_persons
+from jaxcount.model.samples import Sample, take_persons
 from jaxcount.model.slots import Slots, list_slots
-from jaxcount.model.spec import Model, Sample, Values
+from jaxcount.model.spec import Model, Values
 from jaxcount.study.conditions import Condition, Seeds, seeds
 
 # By label, one model at each number of classes, prepared on data like those of the replications.

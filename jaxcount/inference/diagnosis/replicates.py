@@ -10,7 +10,8 @@ import numpy as np
 from jaxcount.inference.diagnosis.observations import bin_of, outcome_bins
 from jaxcount.likelihood.simulation import Drawn, draw_outcomes
 from jaxcount.model.design import Design
-from jaxcount.model.spec import Model, Sample, Values
+from jaxcount.model.samples import Sample
+from jaxcount.model.spec import Model, Values
 
 _SIMULATED_ROWS = 4_000_000
 # Keeps these draws independent of data that were simulated with the same seed.

@@ -19,8 +19,8 @@ from jaxcount.model.design import Design
 from jaxcount.model.hazard import lagged
 from jaxcount.model.latent import latent_of
 from jaxcount.model.outcomes import checked_outcome
-from jaxcount.model.samples import series_of
-from jaxcount.model.spec import PER_PERSON, Model, Sample, Series
+from jaxcount.model.samples import Sample, Series, series_of
+from jaxcount.model.spec import PER_PERSON, Model
 from jaxcount.model.visits import at_risk, with_hazard_design, with_visits
 
 

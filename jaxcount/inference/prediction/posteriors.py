@@ -23,7 +23,8 @@ from jaxcount.likelihood.reductions import Packing
 from jaxcount.likelihood.simulation import class_priors
 from jaxcount.model.layout import plain_layout
 from jaxcount.model.padding import in_order_of_persons
-from jaxcount.model.spec import Outcome, Sample
+from jaxcount.model.samples import Sample
+from jaxcount.model.spec import Outcome
 
 # By the dimension of an integral. One evaluation is cheap, so these are more than a fit usually needs.
 _NODES = (1, 65, 31, 15, 9)

@@ -20,7 +20,7 @@ from jaxcount.likelihood import special
 from jaxcount.likelihood.averages import Given
 from jaxcount.likelihood.densities import CountDensity, Etas, Seen
 from jaxcount.likelihood.families.base import UnboundedFamily, drawable
-from jaxcount.likelihood.fusion import stored, sum_products
+from jaxcount.likelihood.fusion import sum_products
 from jaxcount.likelihood.quadrature import Rule
 from jaxcount.model.distributions import Logarithm
 
@@ -43,12 +43,13 @@ class _Arithmetic(NamedTuple):
 
 
 _NUMPY = _Arithmetic(np, np.log, lambda x: gammaln(x + 1), partial(np.sum, axis=0), np.asarray)
+# On a GPU too the steps are kept apart: fused, each is repeated in all later ones, and compiling never ends.
 _JAX = _Arithmetic(
     jnp,
     special.log,
     lambda x: special.log_rising_ratio(x, jnp.zeros(())),
-    lambda terms: stored(sum_products(terms, 0)),
-    stored,
+    lambda terms: lax.optimization_barrier(sum_products(terms, 0)),
+    lax.optimization_barrier,
 )
 
 
