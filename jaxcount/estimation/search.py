@@ -183,6 +183,12 @@ def _lane_count(panels: tuple[Panel, ...], room: int, layout: Layout, tuning: Tu
             )
         return 6 * jax.tree.leaves(term)[0][0, 0].size
 
-    widest = max(sum(values(term) for block in panel.blocks for term in block.terms) for panel in panels)
+    def of_panel(panel: Panel) -> int:
+        """Tables are multiplied out one after another, and each product is the quicker for more lanes."""
+        terms = [term for block in panel.blocks for term in block.terms]
+        tables = [values(term) for term in terms if isinstance(term, Table)]
+        return sum(map(values, terms)) - sum(tables) + max(tables, default=0)
+
+    widest = max(map(of_panel, panels))
     fitting = tuning.working_values // (widest * room + 3 * (room * len(layout.from_raw)) ** 2)
     return 1 << int(np.log2(np.clip(fitting, 1, tuning.most_lanes)))
