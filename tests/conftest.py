@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from jaxtyping import install_import_hook
+from shapes import check_shapes
 
 _SHAPES_CHECKED = [
     *(f"jaxcount.likelihood.{name}" for name in ("matrices", "mixture", "modes", "persons", "predictors")),
@@ -23,9 +23,9 @@ def pytest_configure(config):
         folder = tempfile.TemporaryDirectory(prefix="jaxcount-tests-")
         os.environ["JAXCOUNT_CACHE"] = folder.name
         config.add_cleanup(folder.cleanup)
-    with install_import_hook(_SHAPES_CHECKED, "shapes.checked"):
-        from jaxcount.estimation import devices, maximise, programs  # noqa: F401
+    from jaxcount.estimation import devices, maximise, programs  # noqa: F401
 
+    check_shapes(_SHAPES_CHECKED)
     programs.RANK_PROMOTION = "raise"
     if config.getoption("--gpu-tuning"):
         tuning = replace(devices.GPU, most_lanes=16, narrowings=(1, 4))

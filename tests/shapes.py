@@ -2,12 +2,25 @@
 
 import functools
 import inspect
+import sys
 from typing import Any
 
-from jaxtyping import AbstractArray
+from jaxtyping import AbstractArray, jaxtyped
 
 
-def checked(function):
+def check_shapes(modules):
+    """Wraps their functions and methods in place. jaxtyping's own import hook fails on Python 3.15."""
+    owners = [module for name, module in sys.modules.items() if name.startswith("jaxcount.")]
+    classes = (value for name in modules for value in vars(sys.modules[name]).values() if inspect.isclass(value))
+    wrapped = functools.cache(jaxtyped(typechecker=_checked))
+    for owner in (*owners, *{one for one in classes if one.__module__ in modules}):
+        for name, value in list(vars(owner).items()):
+            is_own = inspect.isfunction(value) and value.__module__ in modules and not name.startswith("__")
+            if is_own and any(map(_names_axes, value.__annotations__.values())):
+                setattr(owner, name, wrapped(value))
+
+
+def _checked(function):
     signature = inspect.signature(function)
     named = {name: kind for name, kind in function.__annotations__.items() if _names_axes(kind)}
 
@@ -21,8 +34,7 @@ def checked(function):
             _check("the result", result, named["return"])
         return result
 
-    # A panel is built with leading axes of data sets and chunks, which the likelihood never sees.
-    return wrapper if named and function.__name__ != "__init__" else function
+    return wrapper
 
 
 def _names_axes(kind):

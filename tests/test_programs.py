@@ -20,6 +20,7 @@ from jaxcount.api.prepare import prepare
 from jaxcount.api.request import Request
 from jaxcount.estimation import devices, programs, threads
 from jaxcount.estimation.maximise import Estimator, Plan
+from jaxcount.likelihood import matrices
 from jaxcount.likelihood.quadrature import gauss_hermite, log_node_sum
 from jaxcount.model.layout import make_layout
 
@@ -195,3 +196,8 @@ def test_programs_lower_for_cuda_with_no_host_callback(monkeypatch, name, change
     for name, text in texts.items():
         assert ("xf32" in text, "xf64" in text) == (name == "converge", name != "converge")
         assert not any(word in text for word in ("callback", "custom_call", "infeed", "outfeed"))
+
+
+def test_the_tests_check_the_axes_that_annotations_name():
+    with pytest.raises(TypeError, match="vector"):
+        matrices.times(np.ones((2, 3, 5)), np.ones((2, 5)))
