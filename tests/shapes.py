@@ -11,7 +11,9 @@ from jaxtyping import AbstractArray, jaxtyped
 def check_shapes(modules):
     """Wraps their functions and methods in place. jaxtyping's own import hook fails on Python 3.15."""
     owners = [module for name, module in sys.modules.items() if name.startswith("jaxcount.")]
-    classes = (value for name in modules for value in vars(sys.modules[name]).values() if inspect.isclass(value))
+    classes = (
+        value for name in modules for value in vars(sys.modules[name]).values() if inspect.isclass(value)
+    )
     wrapped = functools.cache(jaxtyped(typechecker=_checked))
     for owner in (*owners, *{one for one in classes if one.__module__ in modules}):
         for name, value in list(vars(owner).items()):

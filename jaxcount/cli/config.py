@@ -4,7 +4,7 @@ import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from jaxcount.config.classes import check_shares, class_range
 from jaxcount.config.reading import read_config
@@ -17,10 +17,10 @@ from jaxcount.config.validation import validate
 from jaxcount.data.declared import EVERY_COLUMN, simplest
 from jaxcount.errors import InputError
 
-Fitting = TypeVar("Fitting", bound=FitSettings)
 
-
-def fit_settings(kind: type[Fitting], source: Path, options: Mapping[str, Any]) -> Fitting:
+def fit_settings[Fitting: FitSettings](
+    kind: type[Fitting], source: Path, options: Mapping[str, Any]
+) -> Fitting:
     """The settings of a fit or an enumeration, from a config or from a data file's name."""
     keys = read_config(source) if source.suffix.lower() == ".toml" else {"data": str(source)}
     if "design" in keys or "params" in keys:

@@ -4,20 +4,20 @@ import difflib
 from collections.abc import Mapping
 from dataclasses import fields
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
 from jaxcount.config.settings import ClassSettings, DesignSettings, ReadSettings, Settings, Variant
 from jaxcount.errors import InputError
 
-Kind = TypeVar("Kind", bound=Settings)
-
 _TABLES = {"design": DesignSettings, "classes": ClassSettings, "read": ReadSettings, "variants": Variant}
 _READING = {key.name for key in fields(ReadSettings) if key.metadata}
 
 
-def validate(kind: type[Kind], keys: Mapping[str, Any], given: Mapping[str, Any], source: Path | str) -> Kind:
+def validate[Kind: Settings](
+    kind: type[Kind], keys: Mapping[str, Any], given: Mapping[str, Any], source: Path | str
+) -> Kind:
     merged = {**keys, **{name: value for name, value in given.items() if name not in _READING}}
     reading = {name: value for name, value in given.items() if name in _READING}
     if "time" in given and isinstance(keys.get("read"), dict) and "time" in keys["read"]:

@@ -59,7 +59,7 @@ def stored_codes(frame: pd.DataFrame, name: str, missing: MissingCodes | None = 
     def is_missing(code: Any) -> bool:
         label = labels.get(code, "").strip()
         named = bool(label) and missing.covers(label)
-        return named or (np.isnan(parse_number(label)) and missing.covers(str(code).strip()))
+        return named or (bool(np.isnan(parse_number(label))) and missing.covers(str(code).strip()))
 
     candidates = [*labels, *missing.numbers, *missing.words]
     return column.mask(column.isin([code for code in candidates if is_missing(code)]))

@@ -60,7 +60,7 @@ def check_panel(rows: Rows, outcome: str, time: str | None, named: bool) -> list
     raise InputError(
         f"A person's `{time}` recurs in {len(again):,} of {len(first):,} rows (first: {rows.subject} "
         f"{show(rows.subjects[rows.person[row]])} at {show(rows.source[time].iloc[rows.positions[row]])}, "
-        f"rows {labels[first[row]]} and {labels[row]}). {remedy} {_CONFIRM}"
+        f"rows {labels[int(first[row])]} and {labels[row]}). {remedy} {_CONFIRM}"
     )
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 from jax.errors import JaxRuntimeError
@@ -37,7 +37,6 @@ _STARTS_AT_ONCE = 12_000
 
 # Called with a stage's name, its total, and how much of it is newly done.
 Report = Callable[[str, int, int], None]
-Result = TypeVar("Result")
 
 
 class NoMaximum(InputError):
@@ -121,7 +120,7 @@ class Estimator:
         self._within_memory(work)
         return [solutions[dataset] for dataset in range(len(tasks))]
 
-    def _within_memory(self, work: Callable[[], Result]) -> Result:
+    def _within_memory[Result](self, work: Callable[[], Result]) -> Result:
         """Begins again with fewer lanes and smaller chunks, for as long as the device runs out of memory."""
         while True:
             try:

@@ -120,7 +120,9 @@ class Objective:
         gather, moments = partial(self._chunks.by_person, results), partial(self._effect_moments, results)
         logits = len(layout.coefficients["membership"])
         basis, membership_basis = np.split(self._chunks.params.basis, [-logits], axis=1)
-        information = -(basis.mT @ sum(result.hessians for result in results) @ basis).sum(axis=0)
+        information = -(basis.mT @ np.sum([result.hessians for result in results], axis=0) @ basis).sum(
+            axis=0
+        )
         information = (information + information.T) / 2
 
         def class_scores() -> np.ndarray:

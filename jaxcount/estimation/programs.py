@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any, Literal
 
 import jax
-import jaxlib
 import numpy as np
 from jaxtyping import PyTree
 
@@ -24,13 +23,11 @@ from jaxcount.likelihood.fusion import fusion
 
 Effort = Literal["most", "search", "small search", "usual", "least"]
 
-# jaxlib 0.10 drops optimisation barriers before it fuses, and cannot hoist a small loop that holds one.
-_KEEP_BARRIERS = ",cse_barrier_expander,small-while-loop-hoisting" * jaxlib.__version__.startswith("0.10.")
 _CPU_OPTIONS: dict[str, Any] = {
     # With these fusions, jaxlib 0.10.2 returns wrong sums for some large arrays (jax issue 39103).
     "xla_cpu_experimental_ynn_fusion_type": "",
     # We run a program on each core ourselves; splitting its small loops too only adds waiting.
-    "xla_disable_hlo_passes": "cpu-parallel-task-assigner" + _KEEP_BARRIERS,
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
     "xla_cpu_prefer_vector_width": 512,
 }
 _GPU_OPTIONS: dict[str, Any] = {

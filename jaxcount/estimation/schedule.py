@@ -139,7 +139,8 @@ class Schedule:
         typical, at_best = np.median(drifts[kept]), drifts[kept & (ends.loglik >= best - _CLOSE)]
         # The same small shift of a peak costs more with more persons, and misleads no more.
         allowed = _MOST_DRIFT * max(fold[1] / self.search.fold_share / 4, 1)
-        return join_endpoints(own, ends), typical <= allowed and at_best.min(initial=np.inf) <= 5 * allowed
+        is_adequate = typical <= allowed and at_best.min(initial=np.inf) <= 5 * allowed
+        return join_endpoints(own, ends), bool(is_adequate)
 
     def sharpen(self, ends: Endpoints) -> float:
         """Takes the optima that may be the best up the ladder. Returns how far they may yet be off."""

@@ -276,7 +276,7 @@ def _rows_of(chosen: np.ndarray, person: np.ndarray, size: int) -> tuple[np.ndar
     """[person, step]: rows that are spread over each chosen person's series, and which are not padding."""
     lengths = np.bincount(person, minlength=size)
     first, length = (lengths.cumsum() - lengths)[chosen, None], lengths[chosen, None]
-    steps = np.arange(min(length.max(), _ROWS_OF_A_PERSON))
+    steps = np.arange(min(int(length.max()), _ROWS_OF_A_PERSON))
     within = np.minimum(steps * np.maximum(length / len(steps), 1), length - 1).astype(int)
     return np.argsort(person, kind="stable")[first + within], steps < length
 

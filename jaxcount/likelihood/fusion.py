@@ -66,7 +66,7 @@ def _squeezed(closed: core.ClosedJaxpr, arguments: list) -> list:
         if primitive.name in _CALLS:
             outputs = _squeezed(params[_CALLS[primitive.name]], inputs)
         elif primitive.name in _ELEMENTWISE:
-            shape = equation.outvars[0].aval.shape
+            shape = jnp.broadcast_shapes(*map(jnp.shape, inputs))
             outputs = [
                 primitive.bind(*(jnp.broadcast_to(x, shape).squeeze() for x in inputs), **params).reshape(
                     shape

@@ -194,7 +194,7 @@ def _contrasts(found: Estimate, function: Function, terms: Sequence[str], refere
     """Of `function` [class, term], for all pairs; those against the reference come first."""
     classes = found.memberships.shape[1]
     order = np.array([reference, *(klass for klass in range(classes) if klass != reference)])
-    versus, klass = order[np.array(np.triu_indices(classes, 1))]
+    versus, klass = (order[side] for side in np.triu_indices(classes, 1))
     signs = np.eye(classes)[klass] - np.eye(classes)[versus]
     labels = {
         "class": np.repeat(klass, len(terms)) + 1,
