@@ -56,7 +56,7 @@ def check_panel(rows: Rows, outcome: str, time: str | None, named: bool) -> list
     if remedy is None:
         note = f"A person's `{time}` recurs in {counted(len(again), 'row')}, taken as further observations."
         return [note] if time in rows.columns and not explained else []
-    row, labels = again[0], rows.frame.index
+    row, labels = int(again[0]), rows.frame.index
     raise InputError(
         f"A person's `{time}` recurs in {len(again):,} of {len(first):,} rows (first: {rows.subject} "
         f"{show(rows.subjects[rows.person[row]])} at {show(rows.source[time].iloc[rows.positions[row]])}, "
