@@ -33,7 +33,7 @@ _CHUNK_FACTORS = {0: 4, 1: 3, 2: 1.5}
 _ROWS_WORTH_SPLITTING, _ROW_NODES_WORTH_THREADS = 2000, 8000
 _FEW_ROWS, _COLUMN_MULTIPLE = 10_000, 4
 # In rows x parameters x nodes.
-_TINY_HESSIAN, _SMALL_GRADIENT, _SMALL_HESSIAN, _LARGE_HESSIAN = 2e5, 1e6, 3e6, 1e8
+_TINY_HESSIAN, _SMALL_GRADIENT, _SMALL_HESSIAN = 2e5, 1e6, 3e6
 
 
 @dataclass(frozen=True)
@@ -194,9 +194,6 @@ def _functions(layout: Layout, rows: int, room: int, is_single_use: bool) -> lis
     """For the first and the second order, of which a fit needs only a few."""
     *persons, row = dimensions(layout.model)
     work = rows * (room * len(layout.from_raw) - 1) * 7 ** (max(persons) + row)
-    # The loop over a row's nodes gains most from optimising.
-    if work > _LARGE_HESSIAN or (row and not is_single_use):
-        return [(first_order, "most"), (second_order, "most")]
     # After a search, a mixture needs fewer evaluations than one class does.
     if not is_single_use or work > _SMALL_HESSIAN * min(room, 3):
         return [(first_order, "usual"), (second_order, "usual")]

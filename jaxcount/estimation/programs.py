@@ -21,10 +21,10 @@ from jaxcount.estimation.threads import threads
 from jaxcount.forks import refuse_fork
 from jaxcount.likelihood.fusion import fusion
 
-Effort = Literal["most", "search", "small search", "usual", "least"]
+Effort = Literal["usual", "search", "least"]
 
 _CPU_OPTIONS: dict[str, Any] = {
-    # With these fusions, jaxlib 0.10.2 returns wrong sums for some large arrays (jax issue 39103).
+    # These fusions have returned wrong sums for some large arrays (jax issue 39103).
     "xla_cpu_experimental_ynn_fusion_type": "",
     # We run a program on each core ourselves; splitting its small loops too only adds waiting.
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
@@ -36,14 +36,11 @@ _GPU_OPTIONS: dict[str, Any] = {
     # Merged products are then cut apart again, which leaves their rows unaligned.
     "xla_gpu_dot_merger_threshold_mb": 0,
 }
-# Against "most": jaxlib's older emitters, where it still has them, compile in 60% of the time and run up to
-# twice as long. Unoptimised code compiles in a third of that, and runs four times as long.
+# Unoptimised code compiles in a third of the usual time, and runs four times as long.
 _EFFORTS: dict[Effort, dict[str, Any]] = {
-    "most": {},
+    "usual": {},
     "search": {"xla_backend_optimization_level": 1, "xla_llvm_disable_expensive_passes": True},
-    "usual": {"xla_cpu_use_fusion_emitters": False},
-    "small search": {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": 1},
-    "least": {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": 0},
+    "least": {"xla_backend_optimization_level": 0},
 }
 # The tests make this "raise", since a missing axis would otherwise be broadcast without a word.
 RANK_PROMOTION = "allow"

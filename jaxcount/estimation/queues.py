@@ -11,7 +11,7 @@ import numpy as np
 from jaxcount.estimation.em import Stopping
 from jaxcount.estimation.expectation import View
 from jaxcount.estimation.lanes import Controls, Queue, begin, converge
-from jaxcount.estimation.programs import Effort, Program, Resident, in_precision
+from jaxcount.estimation.programs import Program, Resident, in_precision
 from jaxcount.estimation.rules import Nodes, make_rules
 from jaxcount.estimation.threads import in_parallel
 from jaxcount.model.spec import Model
@@ -48,7 +48,6 @@ class Lanes:
     dtype: np.dtype
     # For each bucket, if there are folds.
     chunks: np.ndarray | None
-    effort: Effort
     _courses: dict[tuple, list[Program]] = field(default_factory=dict)
 
     @property
@@ -117,7 +116,7 @@ class Lanes:
                         controls,
                         begins[width].result_shapes(problem, queue) if begins else None,
                     ),
-                    effort=self.effort,
+                    effort="search",
                     width=width,
                     kept=kept,
                     steering=tuning.steering_persons,

@@ -13,7 +13,7 @@ from jaxcount.estimation.em import Space, Stopping
 from jaxcount.estimation.endpoints import Endpoints
 from jaxcount.estimation.lanes import Problem, unpack_ends
 from jaxcount.estimation.pooling import pooled
-from jaxcount.estimation.programs import Effort, Resident, in_precision
+from jaxcount.estimation.programs import Resident, in_precision
 from jaxcount.estimation.queues import EVERYONE, Fold, Lanes, Order
 from jaxcount.estimation.rules import Nodes, dimensions, search_ladder
 from jaxcount.estimation.stacks import stack_datasets
@@ -39,7 +39,6 @@ _LEAST_NOISE = 0.05
 _ROWS_FOR_A_DENSITY = 5
 # In starts times the work of one class: about what compiling a model's programs takes.
 _WORK_OF_COMPILING = 3e7
-_FEW_PERSON_CLASSES = 2500
 
 
 class Job(NamedTuple):
@@ -94,9 +93,6 @@ def make_searches(layout: Layout, samples: Sequence[Sample], device: Device, roo
     # The largest terms of a count's log density are as large as its constant, the log factorial.
     magnitude = max(map(abs, constants)) + samples[0].weights.sum()
     dtype = _precision(layout, magnitude)
-    # For so little work, quicker compiling pays.
-    is_small = not model.effects and samples[0].size * room < _FEW_PERSON_CLASSES
-    effort: Effort = "small search" if is_small else "search"
     space, peers = Space(_held(layout, room), layout.lower_bounds), device.peers
     width, together = _lane_count(packed.panels, room, layout, tuning), device.together(len(samples))
 
@@ -111,7 +107,6 @@ def make_searches(layout: Layout, samples: Sequence[Sample], device: Device, roo
             shape=(room, len(layout.from_raw)),
             dtype=dtype,
             chunks=np.array([stack.chunks for stack in stacks]) if fold else None,
-            effort=effort,
         )
 
     lanes = list(map(lanes_from, range(0, len(samples), together)))
