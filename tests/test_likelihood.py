@@ -14,7 +14,7 @@ from jaxcount.api.request import Request
 from jaxcount.api.values import read_values
 from jaxcount.estimation import chunks
 from jaxcount.estimation.devices import find_device
-from jaxcount.estimation.objective import make_objectives
+from jaxcount.estimation.objectives import make_objectives
 from jaxcount.estimation.programs import Program, Resident, in_precision
 from jaxcount.estimation.rules import make_rules, uniform_nodes
 from jaxcount.likelihood.mixture import evaluate, evaluate_carried

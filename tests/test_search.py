@@ -15,7 +15,7 @@ from jaxcount.api.request import Request
 from jaxcount.estimation import maximise, search
 from jaxcount.estimation.devices import find_device
 from jaxcount.estimation.em import Status
-from jaxcount.estimation.objective import make_objectives
+from jaxcount.estimation.objectives import make_objectives
 from jaxcount.estimation.rules import search_ladder
 from jaxcount.estimation.search import Job, make_searches
 from jaxcount.estimation.starts import Starts

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from scipy.stats import multivariate_normal
 
 import jaxcount as jc
-from jaxcount.estimation.objective import make_objectives
+from jaxcount.estimation.objectives import make_objectives
 from jaxcount.likelihood.squares import Squares
 
 

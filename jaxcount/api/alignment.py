@@ -7,7 +7,7 @@ import pandas as pd
 
 from jaxcount.api.fitted import Fitted
 from jaxcount.data.rows import Rows
-from jaxcount.estimation.objective import make_objectives
+from jaxcount.estimation.objectives import make_objectives
 from jaxcount.estimation.solution import Solution
 from jaxcount.inference.nesting import same_outcomes
 from jaxcount.model.samples import take_rows
@@ -28,9 +28,10 @@ def in_order_of(fitted: Fitted, other: Fitted) -> Solution:
         person, persons = target.person, theirs_first
     objective = solution.objective
     reordered = take_rows(sample, {"count": rows} | dict.fromkeys(PER_PERSON, persons))
-    distal, latent = (None if own is None else own[persons] for own in (sample.distal, sample.latent))
+    by_person = (sample.distal, sample.latent, sample.site)
+    distal, latent, site = (None if own is None else own[persons] for own in by_person)
     reordered = replace(
-        reordered, person=person, weights=sample.weights[persons], distal=distal, latent=latent
+        reordered, person=person, weights=sample.weights[persons], distal=distal, latent=latent, site=site
     )
     (objective,) = make_objectives(objective.layout, [reordered], objective.device, objective.room)
     return replace(solution, objective=objective)

@@ -58,6 +58,7 @@ def request_of(record: Record, arguments: Json) -> Request:
         joint=further or (),
         correlated=model.correlated,
         subject=model.subject,
+        site=model.site,
         classes=model.class_shape[0],
         never_users=model.never_users,
         common=model.common,

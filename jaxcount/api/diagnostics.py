@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from jaxcount.api.fitted import FitCore
+from jaxcount.api.sites import Sites
 from jaxcount.data.rows import Rows
 from jaxcount.errors import InputError
 from jaxcount.inference.classes import by_set
@@ -23,13 +23,14 @@ from jaxcount.inference.diagnosis.replicates import (
     replicate,
 )
 from jaxcount.inference.effects import effect_moments
+from jaxcount.inference.prediction.posteriors import condition
 from jaxcount.model.expressions import columns_of
 from jaxcount.options import check_choice, check_level, check_seed, check_whole
 
 _EFFECTS = ("average", "subject")
 
 
-class Diagnostics(FitCore):
+class Diagnostics(Sites):
     def diagnostics(self, time: str | None = None) -> dict[str, pd.DataFrame]:
         """The diagnostic tables that suit this fit, by title. None of them names a person."""
         if self._fitted is None:
@@ -44,6 +45,8 @@ class Diagnostics(FitCore):
         tables = {"Observed and expected frequencies": self.expected_frequencies()}
         if model.family.support.is_count:
             tables["Tests of zeros and dispersion"] = self.count_tests()
+        if model.site_effects and self._model.focus == "count":
+            tables["Variance at each level"] = self.variances()
         if self._effects:
             tables["Normality of the random effects"] = self.effect_normality()
         if (own := self._regressions(data)) is not None:
@@ -129,20 +132,23 @@ class Diagnostics(FitCore):
     @property
     def _own_posterior(self) -> np.ndarray:
         """Of the outcome's own classes."""
-        return by_set(self._model, self._evidence.posterior)[self._model.repeated.class_set or 0]
+        return by_set(self._model, self._with_data().solution.summit.point.posterior)[
+            self._model.repeated.class_set or 0
+        ]
 
     @cached_property
     def _evidence(self) -> Evidence:
         prepared, solution, _ = self._with_data()
-        summit = solution.summit
-        return Evidence(
-            self._model,
-            self.estimates.values,
-            prepared.sample.focused(self._model.focus),
-            prepared.score_weights,
-            summit.point.posterior,
-            *effect_moments(solution.objective.layout, summit),
-            summit.curvature.scores,
+        summit, sample = solution.summit, prepared.sample.focused(self._model.focus)
+        evidence = partial(Evidence, self._model, self.estimates.values, sample, prepared.score_weights)
+        if not self._model.site:
+            moments = effect_moments(solution.objective.layout, summit)
+            return evidence(summit.point.posterior, *moments, summit.curvature.scores)
+        # Given a draw from the sites' posterior, persons are independent and follow the model.
+        factors = self._site_posterior.draw(np.random.default_rng(0))
+        given = condition(self.estimates, self._device, prepared.sample, prepared.rows.subjects, factors)
+        return evidence(
+            given.classes, *given.effects(np.arange(sample.size)), np.zeros((sample.size, 0)), factors
         )
 
     @cached_property

@@ -34,7 +34,8 @@ def add_dropout(
         sample = at_risk(model, sample)
         _require_leavers(sample, timetable)
     part = saved or Part(
-        (learn_design(hazard.formula, _examples(hazard, model, sample, outcomes))[0],) * model.classes
+        (learn_design(hazard.formula, _examples(hazard, model, sample, outcomes), request.site)[0],)
+        * model.classes
     )
     model = replace(model, outcomes=(*model.outcomes, outcome), parts={**model.parts, "dropout": part})
     return model, with_hazard_design(model, sample)

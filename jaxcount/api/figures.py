@@ -13,7 +13,7 @@ from jaxcount.api.predictions import Predictions
 from jaxcount.errors import InputError
 from jaxcount.inference.diagnosis import checks, descriptives, growth
 from jaxcount.inference.diagnosis.observations import grouping_columns
-from jaxcount.options import check_choice, check_level, check_seed, check_whole
+from jaxcount.options import check_choice, check_flag, check_level, check_seed, check_whole
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -43,6 +43,8 @@ class Figures(Diagnostics, Predictions):
         With one class, `by` is by default the formula's first predictor with up to four values.
         """
         plots = {} if self._fitted is None else self._plots_of_outcomes(time, by)
+        if self._fitted and self._model.site:
+            plots["Site effects"] = partial(self.plot_site_effects, names=False)
         if self.retention is not None:
             plots["Retention"] = self.plot_retention
         if self.classes > 1 and (term := growth.default_term(self._model, self._time_or_none(time))):
@@ -172,6 +174,12 @@ class Figures(Diagnostics, Predictions):
         names = [f"{part}:{term}" for part, term in (self._model.effects[i] for i in self._effects)]
         assigned = self._model.own_classes(self._model.focus)[self._evidence.posterior.argmax(axis=1)]
         return plot_effects(effects, assigned, names)
+
+    def plot_site_effects(self, names: bool = True, level: float = 0.95) -> "Figure":
+        """The table `site_effects`, in order of size. With `names`, up to 40 sites are labelled."""
+        from jaxcount.report.figures.sites import plot_site_effects
+
+        return plot_site_effects(self.site_effects, check_flag("names", names), check_level(level))
 
     def plot_growth_mixture(self, term: str | None = None) -> "Figure":
         """How a coefficient, such as "count:time", is distributed in each class and over all of them."""

@@ -92,6 +92,10 @@ class FitCore(Record):
             self._fitted.solution.objective.device if self._fitted else self._loaded_on or find_device(None)
         )
 
+    def _refuse_sites(self, method: str, remedy: str) -> None:
+        if site := self.estimates.model.site:
+            raise InputError(f"{method} takes persons as independent, and these share a `{site}`. {remedy}.")
+
     def _with_data(self) -> Fitted:
         if self._fitted is None:
             raise InputError(

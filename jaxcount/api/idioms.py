@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import pandas as pd
 
+from jaxcount.api.levels import with_levels
 from jaxcount.api.request import BY_CLASS, JOINT_KEYS, Request, joint_entries
 from jaxcount.data.names import fold
 from jaxcount.data.rows import Rows, select_rows
@@ -16,40 +17,47 @@ from jaxcount.likelihood.families import FAMILIES
 from jaxcount.model.conventions import convention_notes, event_notes
 from jaxcount.model.dropped import dropped_row_notes, require_no_needless_drops
 from jaxcount.model.formula import Formula, without_group
+from jaxcount.model.grouping import ROW
 from jaxcount.model.spec import PER_PERSON, Model
 from jaxcount.model.syntax import as_columns, quoted
 from jaxcount.model.trials import trials_argument
-
-# As a grouping factor, this needs no column.
-_ROW = "row"
 
 
 def settled(request: Request, data: Any) -> Request:
     """The same model, in words that mean the same on any data.
 
-    `~ .` is written out, a column named `pi` gets backquotes, and an effect for each row becomes the family.
+    `~ .` is written out, a column named `pi` gets backquotes, sites are told from persons, and an effect for
+    each row becomes the family.
     """
+    request = with_levels(
+        request, data, lambda own, text: _each_outcome(own, partial(_rewritten, rewrite=text))
+    )
+    return _each_outcome(request, partial(_settled_outcome, data=data))
+
+
+def _each_outcome(request: Request, change: Callable[[Request], Request]) -> Request:
     if not request.joint:
-        return _settled_outcome(request, data)
+        return change(request)
     _, *further = request.outcomes.values()
     joint = []
     for entry, (own, _) in zip(joint_entries(request.joint), further, strict=True):
-        changed = _settled_outcome(replace(own, subject=request.subject), data)
+        changed = change(replace(own, subject=request.subject, site=request.site))
         joint.append(
             entry | {key: new for key in JOINT_KEYS if (new := getattr(changed, key)) != getattr(own, key)}
         )
-    return _settled_outcome(replace(request, joint=joint), data)
+    return change(replace(request, joint=joint))
 
 
 def _settled_outcome(request: Request, data: Any) -> Request:
     formulas = [formula for part in request.own_formulas for formula in request.distinct(part)]
     groups = _groups(request)
-    has_row_effect = len(groups) > 1 or (groups == [_ROW] and request.subject is None)
+    has_row_effect = len(groups) > 1 or (groups == [ROW] and request.subject is None)
     if not has_row_effect and not any(formula.named_constants for formula in formulas):
         return _rewritten(request, lambda formula: formula.text)
     columns = [name for formula in formulas for name in formula.predictor_columns]
+    joined = next((name for name in groups if ":" in name), None)
     table = load_table(
-        data, list(dict.fromkeys([*columns, *(name for name in groups if name != _ROW)])), None
+        data, list(dict.fromkeys([*columns, *(name for name in groups if name != ROW)])), joined
     )
     request = _rewritten(request, lambda formula: as_columns(formula.text, table.columns))
     return _with_row_family(request, groups, table) if has_row_effect else request
@@ -57,7 +65,7 @@ def _settled_outcome(request: Request, data: Any) -> Request:
 
 def _groups(request: Request) -> list[str]:
     named = [name for part in request.own_formulas for one in request.distinct(part) for name in one.groups]
-    return list(dict.fromkeys(name for name in (request.subject, *named) if name is not None))
+    return list(dict.fromkeys(name for name in (request.subject, *named) if name and name != request.site))
 
 
 def _rewritten(request: Request, rewrite: Callable[[Formula], str]) -> Request:
@@ -76,16 +84,12 @@ def _rewritten(request: Request, rewrite: Callable[[Formula], str]) -> Request:
 
 
 def _with_row_family(request: Request, groups: list[str], table: pd.DataFrame) -> Request:
-    if _ROW in map(fold, table.columns) and _ROW in groups:
-        table = load_table(table, [_ROW], None)
-    if groups == [_ROW] and _ROW in table:
+    if ROW in map(fold, table.columns) and ROW in groups:
+        table = load_table(table, [ROW], None)
+    if groups == [ROW] and ROW in table:
         return request  # Each row is its own person, which is the same model.
     sizes = {name: table[name].nunique() if name in table else len(table) + 1 for name in groups}
-    *others, row = sorted(groups, key=lambda name: (sizes[name], name != request.subject))
-    if row == request.subject or (row in table and sizes[row] < table[row].count()):
-        raise _two_groupings(others[-1], row, table)
-    if len(others) > 1:
-        raise _two_groupings(others[-2], others[-1], table)
+    row = max(groups, key=lambda name: (name != request.subject, sizes[name]))
     term = f"(1 | {quoted(row)})"
     if any(
         row in one.groups
@@ -112,22 +116,6 @@ def _with_row_family(request: Request, groups: list[str], table: pd.DataFrame) -
         )
     request = _rewritten(request, lambda one: without_group(one, row) if row in one.groups else one.text)
     return replace(request, family=family.with_row_effect)
-
-
-def _two_groupings(coarse: str, fine: str, table: pd.DataFrame) -> InputError:
-    problem = (
-        f"The model groups rows by both `{fine}` and `{coarse}`, and only one grouping factor, the person, "
-        "is supported. Use the same column in every random term and in `subject`."
-    )
-    if fine not in table or coarse not in table:
-        return InputError(problem)
-    crossed = table.groupby(fine, observed=True)[coarse].nunique().max() > 1
-    # Entered as it is, a person's number that restarts in each site would merge several persons.
-    restarts = f" If `{fine}` restarts in each `{coarse}`, first make one id from the two." if crossed else ""
-    return InputError(
-        f"{problem} If `{fine}` is the person, enter the other as a fixed effect, "
-        f"C({quoted(coarse)}).{restarts} An effect for each row is written (1 | row)."
-    )
 
 
 def with_formula_notes(asked: Request, model: Model, rows: Rows) -> Rows:

@@ -16,8 +16,8 @@ from jaxcount.estimation.accuracy import NodeCheck
 from jaxcount.estimation.devices import Device, find_device
 from jaxcount.estimation.maximise import Plan
 from jaxcount.estimation.newton import Summit
-from jaxcount.estimation.objective import make_objectives
-from jaxcount.estimation.rules import Nodes
+from jaxcount.estimation.objectives import make_objectives
+from jaxcount.estimation.rules import Nodes, integral_names
 from jaxcount.estimation.solution import Account, Solution
 from jaxcount.inference.privacy import anonymous
 from jaxcount.inference.record import Record
@@ -64,8 +64,7 @@ def load(path: str | os.PathLike[str], data: Any = None, *, device: str | None =
 
 
 def _quadrature(model: Model, table: pd.DataFrame) -> tuple[Nodes, NodeCheck | None]:
-    integrals = [*(group.name for group in model.groups), "row"]
-    rules = table.set_index("integral").reindex(integrals)
+    rules = table.set_index("integral").reindex(integral_names(model))
     nodes, against = (tuple(map(int, rules[name].fillna(1))) for name in ("nodes", "checked_against"))
     checked = table["checked_against"].notna().any()
     return nodes, NodeCheck(against, tuple(rules["change"].fillna(0))) if checked else None
@@ -83,7 +82,9 @@ def _evaluate(
     layout = make_layout(prepared.model, sample)
     (objective,) = make_objectives(layout, [sample], device)
     point = objective.at(layout.free(record.estimates.raw @ layout.from_raw.T), nodes)
-    if not abs(point.loglik - record.loglik) <= _SAME_LOGLIK + 10 * point.rounding:
+    # Where a site's nodes come to rest depends on their path, within the rule's error.
+    error = 2 * sum(check.changes) if check and prepared.model.site else 0
+    if not abs(point.loglik - record.loglik) <= _SAME_LOGLIK + 10 * point.rounding + error:
         raise InputError(other.format(f"their log-likelihood is {point.loglik:.5f}, not {record.loglik:.5f}"))
     summit = Summit(point, objective.curvature(point.free, nodes), record.converged)
     return Solution(

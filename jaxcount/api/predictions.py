@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from jaxcount.api.arguments import cleaning_of
-from jaxcount.api.fitted import FitCore
+from jaxcount.api.sites import Sites
 from jaxcount.data.cells import clean_ids
 from jaxcount.data.rows import Rows
 from jaxcount.data.wording import show
@@ -19,15 +19,15 @@ from jaxcount.errors import InputError
 from jaxcount.inference import combinations, wald
 from jaxcount.inference.prediction.margins import SCALES, Margins, Population
 from jaxcount.inference.prediction.newcomers import new_sample, read_rows
-from jaxcount.inference.prediction.posteriors import Posteriors, condition
-from jaxcount.inference.prediction.predictions import predict_persons, predict_population
+from jaxcount.inference.prediction.posteriors import Persons, Posteriors, condition, learn_sites, within_sites
+from jaxcount.inference.prediction.predictions import predict_persons, predict_population, predict_sites
 from jaxcount.inference.prediction.targets import KINDS, Target
 from jaxcount.options import check_choice, check_flag, check_level
 
 Grid = Mapping[str, Any] | None
 
 
-class Predictions(FitCore):
+class Predictions(Sites):
     def predict(
         self,
         data: Any = None,
@@ -49,15 +49,21 @@ class Predictions(FitCore):
         effects
             "average" averages over the random effects and gives the population's value. "zero" sets the
             person effects to zero. "subject" averages over a fitted person's posterior of classes and
-            effects, and its interval is for that person's own expectation, not for a single count.
+            effects, and its interval is for that person's own expectation, not for a single count. With
+            sites, "site" averages over the persons of each row's own site, and "typical_site" over those of
+            a site whose effects are zero.
         by_class
             Whether to give a block of rows for each class, with a column `class`. Otherwise the classes
             are averaged with each row's membership probabilities, or with the person's posterior.
         """
         target, by_class, level = self._target(kind), check_flag("by_class", by_class), check_level(level)
-        check_choice("effects", effects, ("average", "zero", "subject"))
-        personal = effects == "subject" and bool(self.classes > 1 or target.model.effects)
-        rows = self._rows(data, target.parts(membership=not (by_class or personal)), personal)
+        target = self._given_effects(target, effects, ("subject", "site"))
+        personal = effects == "subject" and self._knows_persons
+        rows = self._rows(
+            data, target.parts(membership=not (by_class or personal)), personal, effects == "site"
+        )
+        if effects == "site":
+            return predict_sites(target, rows, self._site_posterior, self._sites_in(rows), by_class, level)
         if not personal:
             return predict_population(target, rows, effects != "zero", by_class, level)
         prepared = self._with_data().prepared
@@ -95,9 +101,9 @@ class Predictions(FitCore):
         `class_probabilities`.
         """
         target, by_class, level = self._target(kind), check_flag("by_class", by_class), check_level(level)
-        if self.classes == 1 and not target.model.effects:
+        if not self._knows_persons:
             raise InputError("Without classes or random effects, a history says nothing more. Use `predict`.")
-        rows = self._rows(future, target.parts(membership=False), by_person=True)
+        rows = self._rows(future, target.parts(membership=False), by_person=True, with_site=False)
         posteriors = self._posteriors(history, True, distal, have_left)
         _require_known(rows, posteriors.subjects, "`history`. Add a row for them; its count may be missing")
         return predict_persons(target, rows, posteriors, by_class, level)
@@ -113,7 +119,7 @@ class Predictions(FitCore):
         """A row for each combination of the values in `at`, such as ``{"time": [0, 12], "male": [0, 1]}``.
 
         Predictions are averaged over the other covariates' fitted rows, with the persons' weights.
-        `effects` is "average" or "zero"; the other arguments are those of `predict`.
+        `effects` is "average", "zero" or "typical_site"; the other arguments are those of `predict`.
         """
         return self._margins(at, kind, effects, by_class, level).means()
 
@@ -168,6 +174,10 @@ class Predictions(FitCore):
     def conditional_shares(self, level: float = 0.95) -> pd.DataFrame:
         """The chance of each `class` of one `outcome`, given that of another; both ways round."""
         self._require_sets()
+        if self.estimates.model.has_site_logits:
+            raise InputError(
+                "With a site effect in `membership`, these differ by site. See class_combinations()."
+            )
         design, weights = np.ones((1, 1)), np.ones(1)
         if "membership" in self.estimates.model.parts:
             sample = self._with_data().prepared.sample
@@ -208,6 +218,28 @@ class Predictions(FitCore):
     def _target(self, kind: str) -> Target:
         return Target(self.estimates, check_choice("kind", kind, KINDS), self._model.focus)
 
+    def _given_effects(self, target: Target, effects: str, others: tuple[str, ...] = ()) -> Target:
+        if "site" in check_choice("effects", effects, ("average", "zero", *others, "typical_site")):
+            self._require_sites()
+        return replace(target, over_sites=effects == "average")
+
+    @property
+    def _knows_persons(self) -> bool:
+        """Whether a person's outcomes say more of them than their predictors do."""
+        return bool(self.classes > 1 or self._model.effects or self._model.site)
+
+    def _sites_in(self, rows: Rows) -> np.ndarray:
+        """Each row's place among the fitted sites, or -1."""
+        name = self._require_sites()
+        codes, labels = clean_ids(rows.frame[name], name)
+        places = self._site_labels.astype(str).get_indexer(labels.astype(str))
+        if (places < 0).any():
+            raise InputError(
+                f"{name} {show(labels[places.argmin()])} is not in the fitted data. For a new site, use "
+                'effects="average".'
+            )
+        return np.append(places, -1)[codes]
+
     def _require_sets(self) -> None:
         if not self.estimates.model.further_classes:
             raise InputError("This fit has one set of classes. Give an outcome of `joint` its own `classes`.")
@@ -216,15 +248,17 @@ class Predictions(FitCore):
         if self.classes == 1:
             raise InputError("This fit has one class. Fit a mixture by setting `classes` to 2 or more.")
 
-    def _rows(self, data: Any, parts: tuple[str, ...], by_person: bool) -> Rows:
+    def _rows(self, data: Any, parts: tuple[str, ...], by_person: bool, with_site: bool) -> Rows:
         model = self.estimates.model
         if data is not None:
-            return read_rows(model, data, parts, by_person, **cleaning_of(self._arguments))
+            return read_rows(model, data, parts, by_person, (), with_site, **cleaning_of(self._arguments))
         fitted = self._with_data().prepared.rows_of(self._model.focus)
         if len(fitted.positions) == len(fitted.source):
             return fitted
         # A row that lacks only its outcome has a prediction, unless it has a level that no fitted row has.
-        rows = read_rows(model, fitted.source, parts, by_person, **cleaning_of(self._arguments))
+        rows = read_rows(
+            model, fitted.source, parts, by_person, (), with_site, **cleaning_of(self._arguments)
+        )
         factors = {
             str(name): column.cat.set_categories(known.categories)
             for name, column in rows.frame.select_dtypes("category").items()
@@ -233,25 +267,34 @@ class Predictions(FitCore):
         return replace(rows, frame=rows.frame.assign(**factors))
 
     @cached_property
-    def _fitted_posteriors(self) -> Posteriors:
+    def _fitted_posteriors(self) -> Persons:
         prepared, solution, _ = self._with_data()
+        if prepared.model.site:
+            return within_sites(self._site_posterior, self._device, prepared.sample, prepared.rows.subjects)
         classes, curvature = solution.summit.point.posterior, solution.summit.curvature
         moments = curvature.effect_moments
-        return Posteriors(
-            self.estimates, self._device, prepared.sample, prepared.rows.subjects, classes, *moments
+        return Persons(
+            [
+                Posteriors(
+                    self.estimates, self._device, prepared.sample, prepared.rows.subjects, classes, *moments
+                )
+            ]
         )
 
-    def _posteriors(self, data: Any, counts: bool, distal: bool, have_left: bool) -> Posteriors:
+    def _posteriors(self, data: Any, counts: bool, distal: bool, have_left: bool) -> Persons:
         model = self.estimates.model
         if check_flag("distal", distal):
             self._target("distal")
         if check_flag("have_left", have_left) and not model.timetable:
             raise InputError("`have_left` needs a model of dropout. Fit one with `dropout`, or leave it out.")
         found = new_sample(model, data, counts, bool(distal), bool(have_left), **cleaning_of(self._arguments))
-        return condition(self.estimates, self._device, *found)
+        if not model.site:
+            return Persons([condition(self.estimates, self._device, *found)])
+        sites = learn_sites(self.estimates, self._device, found[0], int(self.quadrature["nodes"].iloc[-1]))
+        return within_sites(sites, self._device, *found)
 
     def _margins(self, at: Grid, kind: str, effects: str, by_class: bool, level: float) -> Margins:
-        target, population = self._target(kind), None
+        target, population = self._given_effects(self._target(kind), effects), None
         if self._fitted:
             prepared = self._fitted.prepared
             # With dropout, those who left count as much as those who stayed.
@@ -259,10 +302,9 @@ class Predictions(FitCore):
             rows = rows if kind == "distal" else rows.of(target.model.label_of(target.focus))
             kept = rows.first_rows if kind == "distal" else slice(None)
             population = Population(rows.frame.iloc[kept], weights[rows.person[kept]])
-        averaged = check_choice("effects", effects, ("average", "zero")) == "average"
         grid = {} if at is None else at
         return Margins(
-            target, grid, population, averaged, check_flag("by_class", by_class), check_level(level)
+            target, grid, population, effects != "zero", check_flag("by_class", by_class), check_level(level)
         )
 
 

@@ -12,8 +12,9 @@ from jaxcount.api.dropout import add_dropout, unknown_lag_notes
 from jaxcount.api.idioms import settled, with_formula_notes
 from jaxcount.api.request import Request, as_texts
 from jaxcount.api.selection import shared_rows
-from jaxcount.data.checks import check_trials, person_values, person_weights
+from jaxcount.data.checks import check_trials, person_values, person_weights, sites_of
 from jaxcount.data.rows import Rows
+from jaxcount.data.wording import counted
 from jaxcount.errors import InputError
 from jaxcount.likelihood.families import FAMILIES
 from jaxcount.model.design import Design, learn_design
@@ -22,10 +23,12 @@ from jaxcount.model.latent import latent_of
 from jaxcount.model.outcomes import checked_outcome
 from jaxcount.model.samples import Sample, Series
 from jaxcount.model.spec import PER_PERSON, Model, Outcome, Part, prefix_of, repeated_outcome
+from jaxcount.model.syntax import quoted
 from jaxcount.model.timetables import planned_sample
 from jaxcount.options import check_choice, check_flag
 
 _MAX_OFFSET = 100
+_LEAST_SITES = 3
 
 
 @dataclass(frozen=True)
@@ -85,7 +88,9 @@ def _code_rows(request: Request, rows: Rows, outcomes: bool, saved: Mapping[str,
         if name in saved:
             parts[name], designs[name] = saved[name], saved[name].design(frame)
             continue
-        learned = {formula.text: learn_design(formula, frame) for formula in request.distinct(name)}
+        learned = {
+            formula.text: learn_design(formula, frame, request.site) for formula in request.distinct(name)
+        }
         parts[name] = Part(tuple(learned[formula.text][0] if formula else None for formula in by_class))
         designs[name] = parts[name].unite([design for _, design in learned.values()])
 
@@ -96,7 +101,9 @@ def _code_rows(request: Request, rows: Rows, outcomes: bool, saved: Mapping[str,
         y = _checked_values(request, outcome, own_rows[prefix], designs, outcomes)
         repeated.append(outcome)
         series[outcome.name] = Series(y, own_rows[prefix].person)
+    site = request.site if any(request.site in formula.groups for formula in request.all_formulas) else None
     sample = Sample(*series.pop("count"), designs, weights, others=series)
+    sample = replace(sample, site=sites_of(rows, site)[0]) if site else sample
     model = Model(
         tuple(repeated),
         parts,
@@ -106,12 +113,15 @@ def _code_rows(request: Request, rows: Rows, outcomes: bool, saved: Mapping[str,
         fixed=request.fixed_values,
         constraints=as_texts(request.constraints),
         further_classes=request.class_shape[1:],
+        site=site,
     )
     if request.hazard:
         model, sample = add_dropout(request, model, sample, rows, outcomes, saved.get("dropout"))
     if "distal" in parts:
         model, sample = _add_distal(request, model, sample, rows, outcomes)
     _check_effects(model)
+    if site:
+        _check_sites(request, model, sample)
     if any(outcome.latent for outcome in model.outcomes):
         sample = replace(sample, latent=latent_of(model, rows))
     planned_rows = None
@@ -180,13 +190,16 @@ def _add_distal(
 
 def _check_effects(model: Model) -> None:
     if check_flag("correlated", model.correlated):
-        if sum(bool(model.effects_of(part)) for part in model.row_parts) < 2:
+        of_sites = {part for part, _ in model.site_effects if part in model.row_parts}
+        if max(sum(bool(model.effects_of(part)) for part in model.row_parts), len(of_sites)) < 2:
             raise InputError(
                 "`correlated=True` correlates the random effects of the count part with those of the zero "
                 "part, the dispersion or another outcome. Give both parts a random term, or leave it out."
             )
         if any(
-            any(coding.random_groups) for part in model.row_parts for coding in model.parts[part].distinct
+            any((*coding.random_groups, *coding.site_groups))
+            for part in model.row_parts
+            for coding in model.parts[part].distinct
         ):
             raise InputError(
                 "`correlated=True` correlates all random effects. Write (a | id), not (a || id)."
@@ -202,6 +215,30 @@ def _check_effects(model: Model) -> None:
                 "Never users have no random effects to correlate with another outcome's, or for latent() to "
                 "take. Leave out `never_users`, and use `hurdle` or `zero_inflated` for their zeros."
             )
+
+
+def _check_sites(request: Request, model: Model, sample: Sample) -> None:
+    for part in model.parts.values():
+        if len({(coding.site_names, coding.site_groups) for coding in part.distinct}) > 1:
+            raise InputError(
+                f"A site's effects are the same in every class. Give each class's formula the same term for "
+                f"`{model.site}`."
+            )
+    if model.site_factors > MAX_RANDOM_EFFECTS:
+        raise InputError(
+            f"The model has {model.site_factors} effects of `{model.site}`, and the limit is "
+            f"{MAX_RANDOM_EFFECTS} over all its parts. Drop one."
+        )
+    if request.sampling_weights:
+        raise InputError(
+            "With `sampling_weights`, the variance between sites would depend on how the weights are scaled. "
+            f'Leave out the terms of `{model.site}`, and use cluster="{model.site}" for the errors.'
+        )
+    if sample.sites < _LEAST_SITES:
+        raise InputError(
+            f"`{model.site}` has {counted(sample.sites, 'value')}, too few to show a variance. Enter it as a "
+            f"fixed effect, C({quoted(str(model.site))})."
+        )
 
 
 def _check_fittable(model: Model, sample: Sample) -> None:

@@ -43,7 +43,7 @@ class Reporting(Figures):
         """The arguments that give this fit again, apart from defaults."""
         model, saved = self.estimates.model, self._arguments
         call = asdict(request_of(self, saved)) | {name: saved[name] for name in SEARCH}
-        call |= {"seed": self.seed, "bic_n": self.bic_n, "se": self.se}
+        call |= {"seed": self.seed, "bic_n": self.bic_n, "se": self.se, "site": None}
         call |= {"reference_class": self.reference_class} if "membership" in model.parts else {}
         call |= {"classes": None} if self.classes == 1 else {}
         call |= {"subject": None} if model.effects else {}

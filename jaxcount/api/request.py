@@ -59,6 +59,8 @@ class Request:
     repeats: bool = False
     missing: Codes = ()
     real: Codes = ()
+    # No argument: the grouping factor above the person, once the data have shown which it is.
+    site: str | None = None
 
     def __post_init__(self) -> None:
         for name in ("subject", "time", "frequency_weights", "sampling_weights"):
@@ -115,18 +117,25 @@ class Request:
     def distinct(self, part: str) -> list[Formula]:
         return list({formula.text: formula for formula in self.formulas[part] if formula}.values())
 
+    @property
+    def all_formulas(self) -> list[Formula]:
+        own = [formula for part in self.formulas for formula in self.distinct(part)]
+        return [*own, self.hazard.formula] if self.hazard else own
+
+    @property
+    def groups(self) -> list[str]:
+        """Those of `subject` and of the random terms, apart from the site."""
+        named = [self.subject, *(group for formula in self.all_formulas for group in formula.groups)]
+        return list(dict.fromkeys(name for name in named if name not in (None, self.site) and name))
+
     @cached_property
     def person_column(self) -> str | None:
-        """From `subject` or the random terms."""
-        named = [
-            self.subject,
-            *(formula.subject for part in self.formulas for formula in self.distinct(part)),
-        ]
-        subjects = list(dict.fromkeys(name for name in named if name is not None))
+        _check_person_terms(self)
+        subjects = self.groups
         if len(subjects) > 1:
             raise InputError(
-                f"The model groups rows by both `{subjects[0]}` and `{subjects[1]}`. jaxcount fits one "
-                "grouping factor: use the same column in every random term and in `subject`."
+                f"The model groups rows by both `{subjects[0]}` and `{subjects[1]}`. Name the person by the "
+                "same column in every random term and in `subject`."
             )
         if not subjects and len(self.formulas["count"]) > 1:
             raise InputError(
@@ -165,6 +174,21 @@ class Requested(NamedTuple):
     @property
     def formula(self) -> Formula:
         return self.request.own_formulas["count"][-1]
+
+
+def _check_person_terms(request: Request) -> None:
+    """What happens once to a person can vary only by site."""
+    for formula in request.all_formulas:
+        if formula.argument in ("membership", "distal", "dropout") and {*formula.groups} - {request.site}:
+            latent = " For the outcome's own effects, write latent(Intercept)." * (
+                formula.argument == "dropout"
+            )
+            raise InputError(
+                f"`{formula.argument}` happens once to each person: remove its random term, or group it by "
+                f"a level above the person, as in (1 | site).{latent}"
+            )
+        if formula.argument == "membership" and [term.terms for term in formula.random] not in ([], [((),)]):
+            raise InputError(f"In `membership`, only the intercept can vary by site: (1 | {request.site}).")
 
 
 def _list_outcomes(request: Request) -> dict[str, Requested]:
@@ -249,8 +273,8 @@ def _parse(request: Request) -> dict[str, list[Any]]:
     for part in ("distal", "membership"):
         if (text := getattr(request, part)) is not None:
             formula = parse_formula(text, part, part == "distal")
-            if formula.random or (formula.offsets and part == "membership"):
-                raise InputError(f"`{part}` has one value for each person: remove its random term or offset.")
+            if formula.offsets and part == "membership":
+                raise InputError("`membership` takes no offset. Remove it.")
             formulas[part] = [formula] * classes
     if request.distal_family is not None and "distal" not in formulas:
         raise InputError("`distal_family` is given without a `distal` formula. Add one, or remove it.")

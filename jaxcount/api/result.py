@@ -15,7 +15,7 @@ from jaxcount.api.sensitivity import Sensitivities
 from jaxcount.api.stepwise import Stepwise
 from jaxcount.api.storage import Storage
 from jaxcount.estimation.maximise import Plan, move_to_optimum
-from jaxcount.estimation.rules import dimensions
+from jaxcount.estimation.rules import dimensions, integral_names
 from jaxcount.estimation.solution import Solution
 from jaxcount.estimation.threads import one_blas_thread
 from jaxcount.inference import classes
@@ -72,6 +72,7 @@ def make_fit(
         seed=plan.seed,
         weights={name: column for name, column in weights.items() if column is not None},
         time=prepared.time,
+        n_sites=sample.sites,
         retention=retention_table(prepared.model, estimates.values, sample, summit.point.posterior)
         if sample.planned
         else None,
@@ -84,7 +85,7 @@ def _quadrature_table(solution: Solution) -> pd.DataFrame:
     model, check = solution.objective.layout.model, solution.check
     sizes = np.array(dimensions(model))
     columns = {
-        "integral": [*(group.name for group in model.groups), "row"],
+        "integral": integral_names(model),
         "dimension": sizes,
         "nodes": solution.summit.point.nodes,
         "checked_against": check.against if check else [np.nan] * len(sizes),

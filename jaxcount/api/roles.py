@@ -1,6 +1,7 @@
 """How formulas use the data's columns, in the terms of the checks of those data."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from jaxcount.api.request import Request
 from jaxcount.data.screening import Roles
@@ -21,7 +22,8 @@ def roles_of(requests: Sequence[Request]) -> Roles:
         formulas += [request.hazard.formula] if request.hazard else []
         if "distal" in request.formulas and is_counted(request.distal_family):
             counts += outcome_columns(request.distinct("distal")[0])
-    return formula_roles(formulas, outcomes, counts)
+    roles = formula_roles(formulas, outcomes, counts)
+    return replace(roles, factors=[*roles.factors, *(request.site for request in requests if request.site)])
 
 
 def formula_roles(formulas: Sequence[Formula], outcomes: Iterable[str], counts: Iterable[str]) -> Roles:

@@ -53,6 +53,7 @@ class Sensitivities(Diagnostics, Predictions):
         planned_times
             As in `fit`, for a model without `dropout`.
         """
+        self._refuse_sites("This analysis", "Fit the sites as a fixed effect for it")
         prepared, solution, _ = self._with_data()
         is_shift, level = self._model.family.link.is_linear, check_level(level)
         scale = check_choice("scale", scale or ("difference" if is_shift else "ratio"), SCALES)

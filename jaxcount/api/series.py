@@ -21,7 +21,7 @@ from jaxcount.options import check_whole
 Variants = Mapping[str, Mapping[str, Any]]
 
 _WEIGHTS = ("frequency_weights", "sampling_weights")
-_MODEL_ARGUMENTS = {field.name for field in fields(Request)} - {"time", "repeats", "missing", "real"}
+_MODEL_ARGUMENTS = {field.name for field in fields(Request)} - {"time", "repeats", "missing", "real", "site"}
 
 
 def crossed_variants(
@@ -97,7 +97,7 @@ def rival_requests(first: Prepared, requested: list[Request]) -> dict[str, Reque
         numeric = rows.frame[list(columns_of(*(variable.expression for variable in formula.variables)))]
         numeric = numeric.select_dtypes(float)
         time = first.time if first.time in numeric else likeliest_time(numeric, rows.person)
-        models = rival_models(formula, given["family"], subject, time)
+        models = rival_models(formula, given["family"], subject, time, request.site)
         # The first outcome names the rivals. One that has no overdispersed family keeps its own.
         for label, (text, family) in zip(
             list(rivals or models), itertools.cycle(models.values()), strict=False

@@ -96,7 +96,7 @@ def simulate(
 def given_raw(slots: Slots, params: Given, shares: Sequence[float] | None) -> np.ndarray:
     """[class, slot]"""
     natural = read_values(params, slots, "params")
-    membership = slots.positions("coefficient", "membership")
+    membership = slots.logits
     if shares is not None:
         if "membership" in slots.model.parts or not np.isnan(natural[:, membership]).all():
             raise InputError("Give `shares` or membership coefficients, not both.")

@@ -111,6 +111,7 @@ class Stepwise(FitCore):
     ) -> tuple[Formula, Rows]:
         if self.classes == 1:
             raise InputError("A stepwise analysis compares classes, and this fit has one. Fit 2 or more.")
+        self._refuse_sites("A stepwise analysis", "Fit it in one step, with `membership` or `distal`")
         formula = parse_formula(text, "formula", has_outcome)
         if formula.named_constants:
             text = as_columns(text, self._with_data().prepared.rows.source.columns)

@@ -171,7 +171,9 @@ def _write_fit(fit: "Fit", results: Results) -> None:
     results.table("posterior.csv", fit.posterior.rename_axis(fit.estimates.model.subject or "row"))
     if fit.retention is not None:
         results.table("retention.csv", fit.retention)
-    if fit.estimates.model.further_classes:
+    if fit.estimates.model.site:
+        results.table("site_effects.csv", fit.site_effects)
+    if fit.estimates.model.further_classes and not fit.estimates.model.has_site_logits:
         results.table("conditional_shares.csv", fit.conditional_shares())
 
 

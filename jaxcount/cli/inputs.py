@@ -15,6 +15,7 @@ from jaxcount.data.reading import read
 from jaxcount.data.synthetic import make_design
 from jaxcount.errors import InputError
 from jaxcount.model.formula import parse_formula
+from jaxcount.model.grouping import likeliest_person
 from jaxcount.model.trials import split_cbind
 
 _DATE_KEYS = ("date", "time", "unit", "date_format")
@@ -76,5 +77,5 @@ def _subject(settings: ModelSettings) -> str | None:
         texts = getattr(settings, argument) or []
         for text in [texts] if isinstance(texts, str) else texts:
             formula = parse_formula(split_cbind(text)[0], argument, argument == "formula", count)
-            named, count = [*named, formula.subject], count or formula
-    return next(filter(None, named), None)
+            named, count = [*named, *formula.groups], count or formula
+    return settings.subject or likeliest_person(list(filter(None, named)))

@@ -171,6 +171,7 @@ class DesignSettings(Settings):
     times: int | list[int | float]
     time: str | None = None
     subject: str | None = None
+    sites: int | None = None
     lengths: tuple[int, int] | None = None
     dropout: float | None = None
     missingness: float | None = None
@@ -186,6 +187,7 @@ class ClassSettings(Settings):
     nonzero: dict[str, float] | None = None
     inflation: dict[str, float] | None = None
     random: dict[str, float] | None = None
+    site: dict[str, float] | None = None
     dispersion: dict[str, float] | None = None
     membership: dict[str, float] | None = None
     distal: dict[str, float] | None = None

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from jaxcount.data.cells import clean_ids
 from jaxcount.data.labels import value_labels
 from jaxcount.data.rows import Rows
 from jaxcount.data.wording import offenders, show
@@ -78,6 +79,11 @@ def person_table(rows: Rows, columns: Sequence[str]) -> pd.DataFrame:
     """The `person_values` of these columns, under the label of each person's first row."""
     values = {name: person_values(rows, name) for name in columns}
     return pd.DataFrame(values, index=rows.frame.index[rows.first_rows])
+
+
+def sites_of(rows: Rows, column: str) -> tuple[np.ndarray, pd.Index]:
+    """Each person's position among the sorted sites, or -1; and those sites."""
+    return clean_ids(pd.Series(person_values(rows, column)), column)
 
 
 def person_weights(rows: Rows, column: str, whole: bool) -> np.ndarray:

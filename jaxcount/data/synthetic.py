@@ -37,6 +37,7 @@ def make_design(
     *,
     time: str = "time",
     subject: str = "id",
+    sites: int | None = None,
     lengths: tuple[int, int] | None = None,
     dropout: float = 0.0,
     missingness: float = 0.0,
@@ -54,6 +55,8 @@ def make_design(
         The planned times, or a number n for 0, 1, ..., n - 1.
     time, subject
         The names of those two columns.
+    sites
+        Adds the column `site`, and shares the persons out evenly among so many.
     lengths
         The shortest and longest series. Each person keeps a uniformly drawn number of the first times.
     dropout, missingness
@@ -64,7 +67,8 @@ def make_design(
         For each name, ``"normal"``, ``"bernoulli"``, or a mapping such as
         ``{"distribution": "normal", "mean": 50, "sd": 10}`` or
         ``{"distribution": "bernoulli", "p": 0.3, "time_varying": True}``.
-        A covariate is drawn once for each person unless it is time-varying.
+        A covariate is drawn once for each person unless it is time-varying, or has ``"by_site": True``.
+        Then a Bernoulli one goes to its share of the sites exactly, as in a cluster-randomised trial.
     """
     check_whole("subjects", subjects, 1)
     check_whole("seed", seed, 0)
@@ -72,9 +76,10 @@ def make_design(
     _check_number("dropout", dropout, 0, 1)
     _check_number("missingness", missingness, 0, 1)
     covariates = covariates or {}
-    if len({subject, time, *covariates}) < 2 + len(covariates):
-        raise InputError(f"The design's columns need distinct names, not {[subject, time, *covariates]}.")
-    planned = _planned_times(times, int(subjects), 2 + len(covariates))
+    names = [subject, time, *["site"] * (sites is not None), *covariates]
+    if len(set(names)) < len(names):
+        raise InputError(f"The design's columns need distinct names, not {names}.")
+    planned = _planned_times(times, int(subjects), len(names))
     # Separate streams, so that adding jitter or a covariate leaves the other columns as they were.
     root = np.random.default_rng([seed, _DESIGN_STREAM])
     length_rng, jitter_rng, *covariate_rngs = root.spawn(2 + len(covariates))
@@ -83,10 +88,12 @@ def make_design(
     series_lengths = length_rng.integers(shortest, longest, size=subjects, endpoint=True)
     person, occasion = np.nonzero(np.arange(len(planned)) < series_lengths[:, None])
     columns = {subject: person + 1, time: planned[occasion]}
+    site = None if sites is None else person * check_whole("sites", sites, 1, subjects) // subjects
+    columns |= {} if site is None else {"site": site + 1}
     if jitter:
         columns[time] = columns[time] + jitter_rng.uniform(-jitter, jitter, len(person))
     for (name, settings), rng in zip(covariates.items(), covariate_rngs, strict=True):
-        columns[name] = _draw_covariate(name, settings, person, rng)
+        columns[name] = _draw_covariate(name, settings, person, site, rng)
     if dropout or missingness:
         leaving, skipping = root.random((2, subjects, len(planned))) * (np.arange(len(planned)) > 0)
         seen = (np.maximum.accumulate(leaving, axis=1) <= 1 - dropout) & (skipping <= 1 - missingness)
@@ -132,13 +139,17 @@ def _length_range(lengths: tuple[int, int] | None, n_times: int) -> tuple[int, i
 
 
 def _draw_covariate(
-    name: str, given: str | Mapping[str, Any], person: np.ndarray, rng: np.random.Generator
+    name: str,
+    given: str | Mapping[str, Any],
+    person: np.ndarray,
+    site: np.ndarray | None,
+    rng: np.random.Generator,
 ) -> np.ndarray:
     settings: dict[str, Any] = dict(given) if isinstance(given, Mapping) else {"distribution": given}
     distribution = str(settings.pop("distribution", "normal"))
     if distribution not in _DEFAULTS:
         raise InputError(f"Covariate `{name}` has distribution {distribution!r}. Use normal or bernoulli.")
-    defaults = _DEFAULTS[distribution] | {"time_varying": False}
+    defaults = _DEFAULTS[distribution] | {"time_varying": False, "by_site": False}
     for key in settings:
         if key not in defaults:
             raise InputError(f"Covariate `{name}` has no setting `{key}`. Choose from {', '.join(defaults)}.")
@@ -146,8 +157,16 @@ def _draw_covariate(
     varying = check_flag(f"{name}.time_varying", settings["time_varying"])
 
     unit = np.arange(len(person)) if varying else person
+    if by_site := check_flag(f"{name}.by_site", settings["by_site"]):
+        if site is None or varying:
+            raise InputError(
+                f"Covariate `{name}` is `by_site`. Give the design `sites`, and no `time_varying`."
+            )
+        unit = site
     if distribution == "bernoulli":
         _check_number(f"{name}.p", settings["p"], 0, 1)
+        if by_site:
+            return 1 * (rng.permutation(unit[-1] + 1) < round(settings["p"] * (unit[-1] + 1)))[unit]
         return rng.binomial(1, settings["p"], unit[-1] + 1)[unit]
     _check_number(f"{name}.mean", settings["mean"], -math.inf, math.inf)
     _check_number(f"{name}.sd", settings["sd"], 0, math.inf)

@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 
+from jaxcount.data.combined import combined_ids, members_of
 from jaxcount.data.formats import read_file
 from jaxcount.data.layout import FileOptions
 from jaxcount.data.names import locate_columns
@@ -16,7 +17,15 @@ from jaxcount.errors import InputError
 def load_table(
     data: Any, wanted: Sequence[str], subject: str | None, options: FileOptions | None = None
 ) -> pd.DataFrame:
-    """A new frame with all of the data, in which each wanted column appears once, under that spelling."""
+    """A new frame with all of the data, in which each wanted column appears once, under that spelling.
+
+    A `subject` such as "site:id" becomes a column, if the data have its members.
+    """
+    if subject and ":" in subject:
+        table = load_table(data, [name for name in wanted if name != subject], None, options)
+        if len(members := members_of(subject, table)) > 1:
+            table[subject] = combined_ids(table, members)
+        data = table
     if isinstance(data, str | os.PathLike):
         data = read_file(Path(data).expanduser(), wanted, subject, options or FileOptions())
     table = data.copy(deep=False) if isinstance(data, pd.DataFrame) else _from_other_library(data)

@@ -11,7 +11,10 @@ _TERMS = 20_000
 def vlmr_p_value(fewer: Solution, more: Solution, score_weights: np.ndarray) -> float:
     """Vuong (1989, Theorem 3.3): twice the likelihood ratio is a weighted sum of chi-squares."""
     curvatures = (more.summit.curvature, fewer.summit.curvature)
-    if not all(np.isfinite(curvature.information).all() for curvature in curvatures):
+    # Its reference needs many independent units, and the same ones in both models.
+    if more.objective.layout.model.site or not all(
+        np.isfinite(curvature.information).all() for curvature in curvatures
+    ):
         return np.nan
     influences, signs = [], []
     for sign, curvature in zip((1, -1), curvatures, strict=True):

@@ -120,7 +120,7 @@ class _Rung(NamedTuple):
 
 
 def _raise_one(objective: Objective, point: Point, index: int, most: int) -> _Rung:
-    model, weights = objective.layout.model, objective.sample.weights
+    model, weights = objective.layout.model, objective.weights
     sizes = dimensions(model)
     # The next rule is not exact either, so each comparison gets half of its share of the error.
     allowed = STABLE / 2 / np.count_nonzero(sizes)

@@ -57,6 +57,10 @@ def climb_one_class(ranking: Ranking, given: np.ndarray, starts: Starts | None) 
 
 
 def _ascend(objective: Objective, free: np.ndarray, nodes: Nodes, tolerance: float) -> Point:
+    if objective.layout.model.site and nodes[-1] > 1:
+        # With one node the sites are left out, and most of the way costs a fraction.
+        free = _ascend(objective, free, (*nodes[:-1], 1), tolerance=1).free
+        return climb(objective, objective.at(free, nodes), None, tolerance)
     thinned = objective.thinned()
     if thinned is None:
         return climb(objective, _scale_variances(objective, objective.at(free, nodes)), None, tolerance)

@@ -47,6 +47,8 @@ class Chunk:
     first_order: Evaluator
     second_order: Evaluator
     zero_modes: Modes
+    # With sites: each has its own params.
+    tiles: int = 1
 
 
 @dataclass

@@ -13,7 +13,8 @@ from jaxcount.estimation.ascent import climb_one_class
 from jaxcount.estimation.devices import Device
 from jaxcount.estimation.em import Status
 from jaxcount.estimation.endpoints import SAME_LOGLIK, Endpoints, group_endpoints, join_endpoints
-from jaxcount.estimation.objective import Objective, make_objectives
+from jaxcount.estimation.objective import Objective
+from jaxcount.estimation.objectives import make_objectives
 from jaxcount.estimation.pooling import run_pooled
 from jaxcount.estimation.ranking import Optimum, Ranking
 from jaxcount.estimation.rules import Nodes, dimensions, search_ladder, uniform_nodes

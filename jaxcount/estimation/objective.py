@@ -1,6 +1,6 @@
 """The log-likelihood of one data set as a function of the free parameters, for optimisers on the host."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -8,7 +8,7 @@ from operator import attrgetter, itemgetter
 
 import numpy as np
 
-from jaxcount.estimation.chunks import Chunks, make_chunks
+from jaxcount.estimation.chunks import Chunks
 from jaxcount.estimation.devices import Device
 from jaxcount.estimation.rules import Nodes
 from jaxcount.likelihood.mixture import Evaluation
@@ -33,7 +33,7 @@ class Point:
 
     @cached_property
     def logliks(self) -> np.ndarray:
-        """For each person, unweighted."""
+        """For each independent unit, unweighted: a person, or a site if there are sites."""
         return self.chunks.by_person(self.results, attrgetter("loglik")) + self.chunks.constants
 
     @cached_property
@@ -58,7 +58,7 @@ class Curvature:
 
     @cached_property
     def scores(self) -> np.ndarray:
-        """[person, free], unweighted."""
+        """[independent unit, free], unweighted."""
         return self.find_scores()
 
     @cached_property
@@ -77,6 +77,11 @@ class Objective:
         constants = np.concatenate([chunks.constants.take(chunk.persons) for chunk in chunks.each])
         self._chunks, self._constant, self._weight = chunks, weights @ constants, weights.sum()
         self._rounding = 1e-14 * float(weights @ np.abs(constants) + 10 * self._weight)
+
+    @property
+    def weights(self) -> np.ndarray:
+        """Of the independent units."""
+        return self.sample.weights
 
     @property
     def room(self) -> int:
@@ -132,10 +137,22 @@ class Objective:
             return Curvature(information, lambda: class_scores()[0], moments)
         # A spare class has no chance, and no free parameter.
         logit_scores = layout.membership_design(self.sample) @ membership_basis
+        change, scores = self._of_classes(results, class_scores(), logit_scores, weights)
+        return Curvature(information + change, lambda: scores, moments)
+
+    def _of_classes(
+        self,
+        results: list[Evaluation],
+        class_scores: np.ndarray,
+        logit_scores: np.ndarray,
+        weights: np.ndarray,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """What the unseen classes do to the information, and the persons' scores."""
+        gather = partial(self._chunks.by_person, results)
         prior = gather(lambda one: np.broadcast_to(one.prior, one.posterior.shape))
-        scores, lost = _moments(class_scores() + logit_scores, gather(attrgetter("posterior")), weights)
+        scores, lost = _moments(class_scores + logit_scores, gather(attrgetter("posterior")), weights)
         expected, of_prior = _moments(logit_scores, prior, weights)
-        return Curvature(information + of_prior - lost, lambda: scores - expected, moments)
+        return of_prior - lost, scores - expected
 
     def _effect_moments(self, results: list[Evaluation]) -> tuple[np.ndarray, np.ndarray]:
         model = self.layout.model
@@ -149,14 +166,6 @@ class Objective:
                 means[:, :, own] = np.moveaxis(gather(itemgetter(0)), -1, 1)[:, : model.classes]
                 covariances[:, :, own, own] = np.moveaxis(gather(itemgetter(1)), -1, 1)[:, : model.classes]
         return means, covariances
-
-
-def make_objectives(
-    layout: Layout, samples: Sequence[Sample], device: Device, room: int = 0, reduce: bool = True
-) -> list[Objective]:
-    """Their programs also serve any such model with up to `room` classes."""
-    each = zip(samples, make_chunks(layout, samples, device, room, reduce), strict=True)
-    return [Objective(layout, sample, device, chunks) for sample, chunks in each]
 
 
 def _moments(scores: np.ndarray, chances: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -8,22 +8,34 @@ from jaxcount.likelihood.mixture import Rules
 from jaxcount.likelihood.quadrature import MAX_NODES, gauss_hermite
 from jaxcount.model.spec import Model
 
-# Nodes for each dimension of each integral: one count for each effect group, then one for the row effect.
+# Nodes for each dimension of each integral: one count for each effect group, then one for the row effect,
+# and a last one if there are sites.
 Nodes = tuple[int, ...]
 
 # By the number of effects in the integral.
 _PERSON_LADDERS = ((1,), (5, 9, 17, 33, 65), (3, 5, 9, 17), (3, 5, 7), (3, 5))
 _ROW_LADDER = (1, 5, 9)
+# A site's derivatives are sums over nodes that stand still, and with fewer those would be wrong.
+LEAST_SITE_NODES = 5
 
 
 def dimensions(model: Model) -> tuple[int, ...]:
     """Of each integral that `Nodes` counts for."""
     row = any(outcome.family.has_row_effect for outcome in model.outcomes)
-    return (*(len(group.effects) for group in model.groups), int(row))
+    return (*(len(group.effects) for group in model.groups), int(row), *_of_sites(model, model.site_factors))
+
+
+def integral_names(model: Model) -> list[str]:
+    return [*(group.name for group in model.groups), "row", *["site"] * bool(model.site)]
+
+
+def _of_sites(model: Model, value: int) -> tuple[int, ...]:
+    return (value,) if model.site else ()
 
 
 def uniform_nodes(model: Model, count: int) -> Nodes:
-    return tuple(count if dimension else 1 for dimension in dimensions(model))
+    within = (count if dimension else 1 for dimension in dimensions(model.within_site))
+    return (*within, *_of_sites(model, max(count, LEAST_SITE_NODES)))
 
 
 def rough_nodes(model: Model, asked: Nodes | None) -> Nodes:
@@ -36,17 +48,17 @@ def rough_nodes(model: Model, asked: Nodes | None) -> Nodes:
             for own in model.groups
         ]
         counts = tuple(count if wanted else 1 for count, wanted in zip(counts, [*binary, False], strict=True))
-    return tuple(map(min, counts, asked or counts))
+    return (*map(min, counts, asked or counts), *_of_sites(model, LEAST_SITE_NODES))
 
 
 def search_ladder(model: Model, asked: Nodes | None) -> list[Nodes]:
-    """The rules that a search may use, from the least. Each integral's nodes nearly double at each rung."""
+    """The rules that a search may use within a site, from the least. Nodes nearly double at each rung."""
     ladders = [(1,) if group.is_normal else _PERSON_LADDERS[len(group.effects)] for group in model.groups]
-    ladders.append(_ROW_LADDER if dimensions(model)[-1] else (1,))
+    ladders.append(_ROW_LADDER if dimensions(model.within_site)[-1] else (1,))
     # Carried nodes need three to follow a posterior's spread.
     most = [
         min(own[-1], max(count, min(own[0], 3)))
-        for own, count in zip(ladders, asked or [MAX_NODES] * len(ladders), strict=True)
+        for own, count in zip(ladders, asked or [MAX_NODES] * len(ladders), strict=False)
     ]
     rungs = (tuple(map(min, rung, most)) for rung in zip_longest(*ladders, fillvalue=MAX_NODES))
     return list(dict.fromkeys(rungs))

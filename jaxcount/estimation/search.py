@@ -57,6 +57,8 @@ class Job(NamedTuple):
 @dataclass(frozen=True)
 class Search:
     lanes: Lanes
+    # The lanes climb the model within a site.
+    layout: Layout
     # Among those that the lanes hold.
     dataset: int
     # The least fold's share of the persons; 1 if there are no folds.
@@ -75,17 +77,18 @@ class Search:
     def _order(self, job: Job) -> Order:
         settling = job.settling if self.carries_nodes else 0
         stopping = Stopping(settling, job.max_iterations, job.tolerance, _LEAST_NOISE + 3 * self.rounding)
-        return Order(job.starts, self.dataset, job.nodes, job.fold, stopping)
+        return Order(job.starts[..., self.layout.inner_params], self.dataset, job.nodes, job.fold, stopping)
 
     def _endpoints(self, job: Job, packed: np.ndarray) -> Endpoints:
         ends = unpack_ends(packed, self.lanes.shape[0])
         own = {name: ends[name][:, : self.lanes.model.classes] for name in ("params", "masses")}
-        loglik = ends["loglik"] + self.constant
+        own["params"], loglik = self.layout.with_sites(own["params"]), ends["loglik"] + self.constant
         return Endpoints(**ends | own | {"loglik": loglik}, nodes=np.full(len(packed), max(job.nodes)))
 
 
 def make_searches(layout: Layout, samples: Sequence[Sample], device: Device, room: int = 0) -> list[Search]:
     """The same programs serve them all, and any model with up to `room` classes."""
+    whole, layout = layout, layout.within_site
     model, room, tuning = layout.model, max(room, layout.model.classes), device.tuning
     fold = tuning.fold_persons if _has_folds(model, samples[0], tuning) else 0
     packed = make_panels(layout, samples, Packing(device.chunk_cells(), squares=True, room=room, fold=fold))
@@ -113,6 +116,7 @@ def make_searches(layout: Layout, samples: Sequence[Sample], device: Device, roo
     return [
         Search(
             lanes=lanes[index // together],
+            layout=whole,
             dataset=index % together,
             fold_share=fold / samples[0].size or 1.0,
             carries_nodes=any(block.carries_nodes for block in packed.panels[0].blocks),

@@ -10,7 +10,8 @@ from jaxcount.estimation.devices import Device
 from jaxcount.estimation.em import Status
 from jaxcount.estimation.endpoints import Endpoints
 from jaxcount.estimation.newton import Summit
-from jaxcount.estimation.objective import Objective, make_objectives
+from jaxcount.estimation.objective import Objective
+from jaxcount.estimation.objectives import make_objectives
 from jaxcount.estimation.ranking import Optimum
 from jaxcount.estimation.rules import Nodes
 from jaxcount.model.layout import Layout

@@ -71,7 +71,7 @@ class Starts:
             if outcome.family.dispersion:
                 self._set_dispersion(params, outcome, np.full(len(params), outcome.family.dispersion.start))
         params[:, self._sds] = 0.5
-        return params
+        return layout.with_sites(params[:, layout.inner_params])
 
     def for_one_class(self) -> np.ndarray:
         """Zero inflation also starts from almost none, so that it does no worse than the plain model."""

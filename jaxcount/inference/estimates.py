@@ -19,7 +19,7 @@ from jaxcount.model.spec import Model, Values, role_of
 # Standardised parameters are of order 1, and information below this is a standard error above 100.
 FLAT = 1e-4
 _AT_ZERO = 1e-3
-_PARTS = ("count", "nonzero", "inflation", "random", "dispersion", "dropout", "membership", "distal")
+_PARTS = ("count", "nonzero", "inflation", "random", "site", "dispersion", "dropout", "membership", "distal")
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Estimates:
     def reported(self, raw: np.ndarray) -> np.ndarray:
         """[..., class, slot] as the table gives them: natural scales, and logits against the reference."""
         values = self.slots.natural(raw)
-        membership = self.slots.positions("coefficient", "membership")
+        membership = self.slots.logits
         values[..., membership] -= values[..., self.reference, None, :][..., membership]
         return values
 
@@ -104,7 +104,9 @@ class Estimates:
         centre, width = to_scale(estimate, scales), error * scale_slope(estimate, scales)
         with np.errstate(all="ignore"):
             # An SD or a dispersion has zero on its boundary, where a z test does not hold.
-            z = np.where([scale == "log" for scale in scales], np.nan, centre / width)
+            # So has a site factor's loading, whose sign is arbitrary.
+            is_tested = [own != "log" and slot.index != () for own, slot in zip(scales, slots, strict=True)]
+            z = np.where(is_tested, centre / width, np.nan)
         margin = NormalDist().inv_cdf((1 + level) / 2) * width
         columns = {
             "class": np.array([label for label, _, _ in self.rows], int),
@@ -126,9 +128,9 @@ class Estimates:
         slots = self.slots
         by_part = {slot.part: slots.outcome_label(slot) for slot in slots.slots}
         by_part |= {part: self.model.label_of(part) for part in self.model.row_parts}
-        of_effects = {slot.term: slots.outcome_label(slot) for slot in slots.slots if slot.part == "random"}
+        of_effects = {slot.term: slots.outcome_label(slot) for slot in slots.slots if slots.effects_in(slot)}
         pairs = zip(table["part"], table["term"], strict=True)
-        labels = [of_effects[term] if part == "random" else by_part[part] for part, term in pairs]
+        labels = [of_effects[term] if part in ("random", "site") else by_part[part] for part, term in pairs]
         table = table.assign(part=table["part"].map(role_of))
         table.insert(list(table).index("part"), "outcome", labels)
         return table
@@ -136,7 +138,7 @@ class Estimates:
 
 def wald_scale(slot: Slot) -> str:
     """The scale on which an estimate is nearest to normal."""
-    if slot.kind == "coefficient":
+    if slot.kind == "coefficient" or slot.part == "membership":
         return "identity"
     return "atanh" if len(set(slot.index)) == 2 else "log"
 
@@ -196,7 +198,21 @@ def _boundaries(layout: Layout, raw: np.ndarray) -> np.ndarray:
                 group = model.correlates[klass, i] & exists & ~vanished
                 singular = i != j and _singular(standardise[:, group] @ loadings[klass, group], group.sum())
                 found[klass, position] = vanished[i] or vanished[j] or singular
+    found[:, slots.site_loadings] = _site_boundaries(layout, raw)
+    if model.has_site_logits:
+        found[:, -1] = np.ptp(raw[:, -1]) < _AT_ZERO
     return found & ~layout.restrictions.is_held
+
+
+def _site_boundaries(layout: Layout, raw: np.ndarray) -> list[bool]:
+    slots, correlates = layout.slots, layout.model.site_correlates
+    units = [np.linalg.norm(layout.coefficient_direction(*effect)) for effect in layout.model.site_effects]
+    loadings = np.array(units)[:, None] * slots.values(raw).site_loadings[0]
+    vanished, found = np.linalg.norm(loadings, axis=1) < _AT_ZERO, []
+    for i, j in (slots.slots[position].index for position in slots.site_loadings):
+        group = correlates[i] & ~vanished
+        found.append(vanished[i] or vanished[j] or (i != j and _singular(loadings[group], group.sum())))
+    return found
 
 
 def _singular(loadings: np.ndarray, effects: int) -> bool:

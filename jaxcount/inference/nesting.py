@@ -51,6 +51,12 @@ def boundary_count(smaller: Objective, larger: Objective) -> int:
     _require(
         not grouped or np.array_equal(smaller.sample.person, larger.sample.person), "their persons differ"
     )
+    if small.site:
+        one, other = smaller.sample.site, larger.sample.site
+        is_same = large.site and np.array_equal(
+            *(np.take(own, smaller.sample.person) for own in (one, other))
+        )
+        _require(bool(is_same), "their sites differ")
     sources, keys = larger.layout.restrictions.sources[0], _constraints_by_name(smaller)
     parts = [part for part in small.parts if role_of(part) != "trials"]
     for one, other in pairs:
@@ -83,7 +89,12 @@ def boundary_count(smaller: Objective, larger: Objective) -> int:
             )
             continue
         _require(_frees(own, theirs), f"`{slot.term}` is freer in the smaller")
-        if slot.kind == "coefficient" or slot.is_sd or larger.layout.slots.has_boundary(slot):
+        if (
+            slot.kind == "coefficient"
+            or slot.is_sd
+            or slot.part == "membership"
+            or larger.layout.slots.has_boundary(slot)
+        ):
             at_zero = (own[0] < 0) & (own[1] == 0) & (sources[:, position] >= 0)
             at_edge |= set(sources[at_zero, position])
         elif slot.kind == "loading":
@@ -106,18 +117,17 @@ def _require(holds: bool | np.bool_, reason: str) -> None:
 
 def _names(objective: Objective) -> list[tuple]:
     """A name for each slot that does not depend on the order of the random effects."""
-    effects = objective.layout.model.effects
-    return [
-        (slot.kind, frozenset(effects[i] for i in slot.index) if slot.kind == "loading" else slot.key)
-        for slot in objective.layout.slots.slots
-    ]
+    slots = objective.layout.slots
+    return [(slot.kind, frozenset(slots.effects_in(slot)) or slot.key) for slot in slots.slots]
 
 
 def _constraints_by_name(objective: Objective) -> dict[tuple, tuple[np.ndarray, np.ndarray]]:
     slots = objective.layout.slots
     source, constants = objective.layout.restrictions.sources
     if slots.direct is not None:
-        constants = np.where([slot.is_sd for slot in slots.slots], constants**2, constants)
+        constants = np.where(
+            [slot.is_sd and slot.kind == "loading" for slot in slots.slots], constants**2, constants
+        )
     return dict(zip(_names(objective), zip(source.T, constants.T, strict=True), strict=True))
 
 

@@ -9,6 +9,7 @@ from jaxcount.data.rows import Rows
 from jaxcount.data.wording import counted, show
 from jaxcount.estimation.accuracy import STABLE
 from jaxcount.estimation.maximise import WANTED_REPLICATIONS
+from jaxcount.estimation.rules import dimensions
 from jaxcount.estimation.solution import Solution, passed_over, spurious_reasons
 from jaxcount.inference.classes import by_set, empty_classes, twin_classes
 from jaxcount.inference.estimates import Estimates
@@ -64,11 +65,23 @@ def _of_search(solution: Solution) -> Iterator[str]:
             f"{which} passed over as spurious. At {logliks[higher[0]]:.3f}, {reasons[higher[0]]}; "
             f"`optimum({higher[0] + 1})` gives that solution."
         )
+    if solution.objective.layout.model.site and not solution.check and 1 in _person_nodes(solution):
+        yield (
+            "Laplace's approximation is used for each person, and quadrature for each site. So the "
+            "log-likelihood is not the joint Laplace value of lme4 or glmmTMB."
+        )
     if solution.check and not solution.check.stable:
         yield (
             f"With the most nodes allowed, the log-likelihood is stable only to "
             f"{sum(solution.check.changes):.2g}, not {STABLE}."
         )
+
+
+def _person_nodes(solution: Solution) -> list[int]:
+    pairs = zip(
+        solution.summit.point.nodes, dimensions(solution.objective.layout.model.within_site), strict=False
+    )
+    return [count for count, size in pairs if size]
 
 
 def _of_classes(solution: Solution, estimates: Estimates) -> Iterator[str]:
@@ -197,10 +210,10 @@ def _of_parameters(estimates: Estimates) -> Iterator[str]:
     boundaries: dict[str, list[str]] = {}
     for (label, klass, position), error in zip(estimates.rows, estimates.row_errors, strict=True):
         slot = estimates.slots.slots[position]
-        name = f"`{slot.key if slot.kind == 'coefficient' or ':' in slot.part else slot.term}`"
+        name = f"`{slot.key if slot.kind in ('coefficient', 'site') or ':' in slot.part else slot.term}`"
         name += f" in class {label}" if label and estimates.model.classes > 1 else ""
         if estimates.on_boundary[klass, position]:
-            boundaries.setdefault(slot.kind, []).append(name)
+            boundaries.setdefault("loading" if slot.kind == "site" else slot.kind, []).append(name)
         elif np.isnan(error):
             undetermined.append(name)
     if "loading" in boundaries:

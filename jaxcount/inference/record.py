@@ -39,6 +39,7 @@ class Record:
     weights: dict[str, str]
     time: str | None = field(default=None, kw_only=True)
     """The column of times, where `time` or `read` named it."""
+    n_sites: int = field(default=0, kw_only=True)
     retention: pd.DataFrame | None = field(default=None, kw_only=True)
     """With dropout, by class and planned time: the share still present, and the class's share of those."""
 

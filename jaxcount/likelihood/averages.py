@@ -5,7 +5,7 @@ Gauss-Hermite's grow with the variance.
 """
 
 from collections.abc import Callable
-from functools import cache
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -61,7 +61,7 @@ def normal_average(factor: Factor | None, sign: int, moments: np.ndarray, slopes
     rules = outer * (2 * _STEEPEST + 1) + inner
     for rule in np.flatnonzero(np.bincount(rules)):
         members = np.flatnonzero(rules == rule)
-        (nodes, weights), inner_rule = _trapezoid(outer[members[0]] / 2), _trapezoid(inner[members[0]] / 2)
+        (nodes, weights), inner_rule = trapezoid(outer[members[0]] / 2), trapezoid(inner[members[0]] / 2)
         correlated = along[members].any()
         cells = len(nodes) * len(inner_rule[0]) if correlated else len(nodes) + len(inner_rule[0])
         for rows in np.array_split(members, min(-(-len(members) * cells // _CELLS_AT_ONCE), len(members))):
@@ -133,8 +133,8 @@ def trials_of(moments: np.ndarray) -> np.ndarray:
     return moments[TRIALS] if len(moments) > TRIALS else np.ones(())
 
 
-@cache
-def _trapezoid(steepness: float) -> tuple[np.ndarray, np.ndarray]:
+@lru_cache(maxsize=256)
+def trapezoid(steepness: float) -> tuple[np.ndarray, np.ndarray]:
     """Standard normal nodes and weights, for a function that is analytic within pi / steepness of them."""
     if steepness == 0:
         return np.zeros(1), np.ones(1)

@@ -12,6 +12,7 @@ from jaxcount.model.design import Design
 from jaxcount.model.layout import Layout
 from jaxcount.model.padding import distinct_rows
 from jaxcount.model.samples import Sample
+from jaxcount.model.sites import site_columns, site_design
 from jaxcount.model.spec import Model, Outcome, Values
 
 # By the first moments of their two predictors.
@@ -30,6 +31,11 @@ def effect_covariances(values: Values) -> np.ndarray:
     return values.loadings @ values.loadings.mT
 
 
+def site_covariances(values: Values) -> np.ndarray:
+    """[..., class, site effect, site effect]"""
+    return values.site_loadings @ values.site_loadings.mT
+
+
 def log_dispersions(values: Values, outcome: Outcome) -> np.ndarray:
     """By class; zero unless the outcome has one dispersion in each."""
     if not outcome.has_one_dispersion:
@@ -44,10 +50,11 @@ def row_moments(
     outcome: Outcome,
     covariances: np.ndarray,
     means: np.ndarray | None = None,
+    over_sites: bool = False,
 ) -> np.ndarray:
     """[moment, row, class], for person effects with these covariances and means, which may differ by row.
 
-    Without the design of the trials, there is one trial.
+    The site effects are zero, unless it is `over_sites`. Without the design of the trials, there is one trial.
     """
     seconds = covariance_terms(model, outcome)
     last = max([TRIALS if outcome.trials_part else LOG_DISPERSION, *(moment for moment, _, _ in seconds)])
@@ -66,6 +73,9 @@ def row_moments(
     for moment, first, second in seconds:
         block = covariances[..., model.effects_of(first), :][..., model.effects_of(second)]
         own = np.einsum("...e,...kef,...f->...k", designs[first].random, block, designs[second].random)
+        if over_sites and model.site_effects:
+            left, right = (site_design(model, part, designs[part]) for part in (first, second))
+            own = own + np.einsum("re,kef,rf->rk", left, site_covariances(values), right)
         moments[moment] = np.maximum(own, 0) if first == second else own
     return moments
 
@@ -82,7 +92,11 @@ def centre_terms(outcome: Outcome) -> list[tuple[int, str]]:
 
 def covariance_terms(model: Model, outcome: Outcome) -> list[tuple[int, str, str]]:
     """The second moments of those predictors that have random effects, each with its two parts."""
-    varying = [(moment, part) for moment, part in centre_terms(outcome) if model.effects_of(part)]
+    varying = [
+        (moment, part)
+        for moment, part in centre_terms(outcome)
+        if model.effects_of(part) or site_columns(model, part)
+    ]
     return [
         (_SECOND_MOMENTS[a, b], one, other)
         for (a, one), (b, other) in combinations_with_replacement(varying, 2)
@@ -135,8 +149,8 @@ def _average(outcome: Outcome, kind: str, moments: np.ndarray, slopes: bool) -> 
 def population_means(
     model: Model, values: Values, designs: Mapping[str, Design], kind: str = "mean"
 ) -> np.ndarray:
-    """[row, class], averaged over the person and row effects."""
-    moments = row_moments(model, values, designs, model.repeated, effect_covariances(values))
+    """[row, class], averaged over all random effects."""
+    moments = row_moments(model, values, designs, model.repeated, effect_covariances(values), over_sites=True)
     return class_averages(model, moments, model.repeated, kind)[VALUE]
 
 
@@ -172,4 +186,8 @@ def relabel(layout: Layout, sample: Sample, free: np.ndarray) -> np.ndarray:
         order = np.empty(len(kinds), int)
         order[np.argsort(kinds, kind="stable")] = np.lexsort((totals, kinds))
         cells = cells.take(order, axis)
-    return layout.free(layout.params(free)[cells.ravel()])
+    params = layout.params(free)[cells.ravel()]
+    if model.has_site_logits and params[-1, -1] < params[0, -1]:
+        # The sign of the site factor is arbitrary. A higher one then favours the last class over the first.
+        params[:, -1] *= -1
+    return layout.free(params)

@@ -15,7 +15,7 @@ from jaxcount.likelihood.persons import Block
 from jaxcount.likelihood.pieces import pieces_of
 from jaxcount.likelihood.reductions import Packer, Packing, Rows
 from jaxcount.model.layout import Layout
-from jaxcount.model.padding import Bucket, make_buckets
+from jaxcount.model.padding import Bucket, make_buckets, make_tiles
 from jaxcount.model.samples import Sample, concatenate
 from jaxcount.model.spec import EffectGroup, Model
 
@@ -30,6 +30,8 @@ class Panels:
     buckets: tuple[Bucket, ...]
     # For each data set, the part of each person's log-likelihood that no parameter changes.
     constants: tuple[np.ndarray, ...]
+    # Where chunks are tiles: for each bucket, how many of them are evaluated together.
+    tiles: tuple[int, ...] = ()
 
     def of_dataset(self, index: int) -> tuple[Panel, ...]:
         return jax.tree.map(itemgetter(index), self.panels)
@@ -48,9 +50,14 @@ def make_panels(layout: Layout, samples: Sequence[Sample], packing: Packing) -> 
 
     sizes = [one.size for one in samples]
     lengths = np.max([term.lengths for block in reduced for term in block], axis=0)
-    buckets = make_buckets(
-        lengths, sizes, packing.chunk_cells, packing.least_chunks, packing.bits, packing.fold
-    )
+    buckets: Sequence[Bucket]
+    tiles, cut = (), (packing.chunk_cells, packing.least_chunks)
+    if packing.tile:
+        buckets, tiles = zip(
+            *make_tiles(lengths, np.asarray(sample.site), sizes, packing.tile, *cut), strict=True
+        )
+    else:
+        buckets = make_buckets(lengths, sizes, *cut, packing.bits, packing.fold)
     if packing.fold:
         # Chunks then have alike shares of the persons with high and low outcomes.
         means = np.bincount(sample.person, sample.y, sample.size) / np.maximum(
@@ -89,7 +96,7 @@ def make_panels(layout: Layout, samples: Sequence[Sample], packing: Packing) -> 
         )
         for bucket in buckets
     ]
-    return Panels(tuple(panels), tuple(buckets), tuple(np.split(constants, np.cumsum(sizes)[:-1])))
+    return Panels(tuple(panels), tuple(buckets), tuple(np.split(constants, np.cumsum(sizes)[:-1])), tiles)
 
 
 def _reach(model: Model, group: EffectGroup, rows: Rows) -> int:

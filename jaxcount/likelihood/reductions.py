@@ -52,6 +52,8 @@ class Packing(NamedTuple):
     room: int = 0
     # A search cuts each bucket into like chunks of about this many persons, so that any of them is a sample.
     fold: int = 0
+    # With sites, each chunk is a tile of so many persons of one site, which has its own parameters.
+    tile: int = 0
 
 
 class Rows(NamedTuple):
@@ -105,6 +107,9 @@ class Packer:
             return self._cells(rows)
         each = _ENTRIES_PER_CELL if rows.density.linear_in_y else _ENTRIES_PER_COSTLY_CELL
         largest_table = min(each * count, max(_LARGEST_TABLE, _ENTRIES_PER_CELL * count)) / self.sample.size
+        if self.packing.tile:
+            # Each tile evaluates its whole table.
+            largest_table = min(largest_table, self.packing.tile * count / self.sample.size)
 
         def entries(columns: Sequence[np.ndarray], most: float) -> Distinct | None:
             return few_distinct_rows(columns, count, most) if self.packing.tables else None

@@ -7,20 +7,27 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit, logit, softmax
 
-from jaxcount.likelihood.averages import Given, safe_exp
+from jaxcount.likelihood.averages import Given, safe_exp, trapezoid
 from jaxcount.model.samples import Sample
+from jaxcount.model.sites import coefficient_shifts, site_effects
 from jaxcount.model.spec import Model, Outcome, Values
 from jaxcount.model.visits import after_leaving, lagged_outcomes, visits_given, with_hazard_design
 
 _SURELY_AT_CEILING = 25
 
 
-def class_priors(values: Values, sample: Sample) -> np.ndarray:
-    """[person, class]: the chance of each class before any outcome is seen."""
+def class_priors(values: Values, sample: Sample, site_logits: np.ndarray | None = None) -> np.ndarray:
+    """[person, class]: the chance of each class before any outcome is seen; over all sites, or in theirs."""
     design = (
         sample.designs["membership"].fixed if "membership" in sample.designs else np.ones((sample.size, 1))
     )
-    return softmax(design @ values.coefficients["membership"].T, axis=1)
+    logits = design @ values.coefficients["membership"].T
+    if site_logits is not None:
+        return softmax(logits + site_logits, axis=1)
+    each = zip(*trapezoid(np.ptp(values.site_logits)), strict=True)
+    return np.sum(
+        [weight * softmax(logits + node * values.site_logits, axis=1) for node, weight in each], axis=0
+    )
 
 
 class Drawn(NamedTuple):
@@ -48,15 +55,24 @@ def draw_outcomes(
     only: Collection[str] | None = None,
     klass: np.ndarray | None = None,
     largest_log_mean: float = np.inf,
+    factors: np.ndarray | None = None,
 ) -> Drawn:
-    """On the rows of `sample`, of all outcomes or `only` some. A missing distal outcome stays missing."""
+    """On the rows of `sample`, of all outcomes or `only` some. A missing distal outcome stays missing.
+
+    The sites' `factors` [site, factor] are drawn too, unless they are given.
+    """
+    of_sites = site_logits = None
+    if model.site:
+        factors = rng.normal(size=(sample.sites, model.site_factors)) if factors is None else factors
+        of_sites, site_logits = site_effects(model, values, factors[sample.site])
     if klass is None:
-        thresholds = class_priors(values, sample).cumsum(axis=1)[:, :-1]
+        thresholds = class_priors(values, sample, site_logits).cumsum(axis=1)[:, :-1]
         klass = (rng.random((sample.size, 1)) > thresholds).sum(axis=1)
     effects = np.einsum(
         "ief,if->ie", values.loadings[klass], rng.normal(size=(sample.size, len(model.effects)))
     )
-    persons, outcomes, logits = _Persons(model, values, klass, effects), dict[str, np.ndarray](), np.zeros(0)
+    persons = _Persons(model, values, klass, effects, of_sites)
+    outcomes, logits = dict[str, np.ndarray](), np.zeros(0)
     lags = lagged_outcomes(model, sample).values() if only is None or "dropout" in only else ()
     for outcome in model.outcomes:
         if not (only is None or outcome.name in only or outcome.name in lags):
@@ -89,15 +105,25 @@ class _Persons(NamedTuple):
     values: Values
     klass: np.ndarray
     effects: np.ndarray
+    site_effects: np.ndarray | None
+
+    def coefficients(self, part: str) -> np.ndarray:
+        """[person, column]"""
+        own = self.values.coefficients[part][self.klass]
+        return (
+            own
+            if self.site_effects is None
+            else own + coefficient_shifts(self.model, part, self.site_effects)
+        )
 
     def predictor(self, outcome: Outcome, part: str, sample: Sample) -> np.ndarray:
         model, coefficients = self.model, self.values.coefficients
         design, person = sample.designs[part], sample.observed(outcome).person
-        fixed = np.einsum("rc,rc->r", design.fixed, coefficients[part][self.klass[person]])
+        fixed = np.einsum("rc,rc->r", design.fixed, self.coefficients(part)[person])
         random = (design.random * self.effects[:, model.effects_of(part)][person]).sum(axis=1)
         if not outcome.latent or sample.latent is None:
             return fixed + design.offset + random
-        latent = np.einsum("iec,ic->ie", sample.latent, coefficients["count"][self.klass])
+        latent = np.einsum("iec,ic->ie", sample.latent, self.coefficients("count"))
         latent = (latent + self.effects[:, model.effects_of("count")])[:, list(outcome.latent)]
         return (
             fixed

@@ -16,7 +16,7 @@ from jaxcount.model.collinearity import require_independent, triangular_factor
 from jaxcount.model.evaluation import Evaluator, Levels, require_columns
 from jaxcount.model.expressions import Learned, Variable, columns_of
 from jaxcount.model.formula import Formula, describe, parse_formula
-from jaxcount.model.grouping import check_random_names
+from jaxcount.model.grouping import RandomTerm, check_random_names
 from jaxcount.model.syntax import CONSTANTS, as_columns
 from jaxcount.model.terms import Term, contrast_blocks, term_label
 from jaxcount.model.transforms import Constants
@@ -71,6 +71,8 @@ class _Plan(NamedTuple):
     fixed: list[_Product]
     random: list[_Product]
     random_groups: list[int]
+    site: list[_Product]
+    site_groups: list[int]
 
 
 @dataclass(frozen=True)
@@ -84,6 +86,10 @@ class Coding:
     random_groups: tuple[int, ...]  # Effects with the same number correlate.
     levels: Levels = field(hash=False)
     constants: dict[str, Constants] = field(hash=False)  # By the label of each learned transform.
+    # The grouping factor above the person, if the formula has it; and the fixed columns that vary by site.
+    site: str | None = None
+    site_names: tuple[str, ...] = ()
+    site_groups: tuple[int, ...] = ()
 
     def apply(self, frame: pd.DataFrame) -> Design:
         """The design of new data: one row for each of theirs, all NaN where an input is missing."""
@@ -94,7 +100,7 @@ class Coding:
             evaluator = Evaluator(
                 inputs if complete.all() else inputs.loc[complete], self.constants, self.levels
             )
-            design = _build(self.formula, _plan(self.formula, self.levels), self.levels, evaluator)
+            design = _build(self.formula, _plan(self.formula, self.levels, self.site), self.levels, evaluator)
         if complete.all():
             return design
         return Design(*(_spread(rows, complete) for rows in (design.fixed, design.offset, design.random)))
@@ -109,6 +115,7 @@ class Coding:
             "constants": {label: list(values) for label, values in self.constants.items()},
             "fixed_names": list(self.fixed_names),
             "random_names": list(self.random_names),
+            **({"site": self.site, "site_names": list(self.site_names)} if self.site else {}),
         }
 
     @classmethod
@@ -125,14 +132,16 @@ class Coding:
         if not (_levels_fit(formula, levels) and _constants_fit(formula, constants)):
             raise damaged
         with _naming(formula):
-            coding = _coding(formula, _plan(formula, levels), levels, constants)
+            coding = _coding(
+                formula, _plan(formula, levels, saved.get("site")), levels, constants, saved.get("site")
+            )
         # The stored names prove that the coefficients still belong to the same columns.
         if any(saved.get(key) != value for key, value in coding.to_json().items() if key != "formula"):
             raise damaged
         return coding
 
 
-def learn_design(formula: Formula, frame: pd.DataFrame) -> tuple[Coding, Design]:
+def learn_design(formula: Formula, frame: pd.DataFrame, site: str | None = None) -> tuple[Coding, Design]:
     """Learns levels and transforms from complete rows, of numbers and Categoricals. Errors cite the index."""
     with _naming(formula):
         require_columns(frame, formula.predictor_columns)
@@ -144,9 +153,9 @@ def learn_design(formula: Formula, frame: pd.DataFrame) -> tuple[Coding, Design]
             for variable in formula.variables
             if evaluator.is_factor(variable)
         }
-        plan = _plan(formula, levels)
+        plan = _plan(formula, levels, site)
         design = _build(formula, plan, levels, evaluator)
-        coding = _coding(formula, plan, levels, evaluator.constants)
+        coding = _coding(formula, plan, levels, evaluator.constants, site)
         require_independent(design.fixed_factor, len(frame), coding.fixed_names, "fixed")
         require_independent(design.random_factor, len(frame), coding.random_names, "random")
     return coding, design
@@ -200,38 +209,55 @@ def _products(terms: tuple[Term, ...], levels: Levels) -> list[_Product]:
     return products
 
 
-def _plan(formula: Formula, levels: Levels) -> _Plan:
-    if len(formula.groups) > 1:
-        raise InputError("only one grouping factor, the person, is supported. Remove the others' terms.")
+def _plan(formula: Formula, levels: Levels, site: str | None) -> _Plan:
+    if len({*formula.groups} - {site}) > 1:
+        raise InputError("random terms group by the person, and by one level above. Remove the others.")
     fixed = _products(formula.fixed, levels)
-    if len({product.name for product in fixed}) < len(fixed):
+    names = {product.name for product in fixed}
+    if len(names) < len(fixed):
         raise InputError("a data column has the name of a design column, such as `Intercept`. Rename it.")
-    random: list[_Product] = []
+    of_persons = _effects([term for term in formula.random if term.group != site], levels)
+    of_sites = _effects([term for term in formula.random if term.group == site], levels)
+    if lacking := [product.name for product in of_sites[0] if product.name not in names]:
+        raise InputError(
+            f"`{lacking[0]}` varies by `{site}` around its mean, and is no fixed term. Write it among those "
+            "in the same way; `fixed` can hold its mean at zero."
+        )
+    return _Plan(fixed, *of_persons, *of_sites)
+
+
+def _effects(terms: Sequence[RandomTerm], levels: Levels) -> tuple[list[_Product], list[int]]:
+    """Of one grouping factor: their columns, and numbers that are the same for those that correlate."""
+    effects: list[_Product] = []
     groups: list[int] = []
-    for term in formula.random:
+    for term in terms:
         products = _products(term.terms, levels)
         first = groups[-1] + 1 if groups else 0
         groups += [first if term.correlated else first + effect for effect in range(len(products))]
-        random += products
-    check_random_names([product.name for product in random], formula.subject)
-    return _Plan(fixed, random, groups)
+        effects += products
+        check_random_names([product.name for product in effects], term.group)
+    return effects, groups
 
 
-def _coding(formula: Formula, plan: _Plan, levels: Levels, constants: dict[str, Constants]) -> Coding:
-    fixed, random, groups = plan
+def _coding(
+    formula: Formula, plan: _Plan, levels: Levels, constants: dict[str, Constants], site: str | None
+) -> Coding:
     return Coding(
         formula=formula,
-        fixed_names=tuple(product.name for product in fixed),
-        fixed_terms=tuple(product.term for product in fixed),
-        random_names=tuple(product.name for product in random),
-        random_groups=tuple(groups),
+        fixed_names=tuple(product.name for product in plan.fixed),
+        fixed_terms=tuple(product.term for product in plan.fixed),
+        random_names=tuple(product.name for product in plan.random),
+        random_groups=tuple(plan.random_groups),
         levels=levels,
         constants=constants,
+        site=site if plan.site else None,
+        site_names=tuple(product.name for product in plan.site),
+        site_groups=tuple(plan.site_groups),
     )
 
 
 def _build(formula: Formula, plan: _Plan, levels: Levels, evaluator: Evaluator) -> Design:
-    fixed, random, _ = plan
+    fixed, random, *_ = plan
     rows = len(evaluator.frame)
     if rows * len(fixed) > MAX_DESIGN_CELLS:
         raise InputError(

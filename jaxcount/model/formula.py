@@ -1,5 +1,6 @@
-"""lme4-style formulas: an outcome, fixed terms, offsets and random terms on one subject column."""
+"""lme4-style formulas: an outcome, fixed terms, offsets and random terms."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 
@@ -14,7 +15,7 @@ from jaxcount.model.expressions import (
     operands_of,
     walk,
 )
-from jaxcount.model.grouping import RandomTerm, check_random_names, random_term
+from jaxcount.model.grouping import RandomTerm, check_random_names, random_term, regrouped
 from jaxcount.model.syntax import (
     constants_in,
     is_bracketed,
@@ -29,8 +30,6 @@ from jaxcount.model.variables import parse_numeric
 
 MAX_FORMULA_LENGTH = 5000
 
-_ROW_NAMES = ("row", "obs", "olre")
-
 Summands = list[tuple[str, list[str]]]
 
 
@@ -41,7 +40,7 @@ class Formula:
     text: str
     outcome: str | None  # The left side as written.
     outcome_column: str | None  # Set only where the left side is a bare name.
-    groups: tuple[str, ...]  # Of the random terms, likeliest person first. Only the data can tell a row.
+    groups: tuple[str, ...]  # Of the random terms. Only the data can tell persons from sites and rows.
     columns: tuple[str, ...]  # Includes the subject only where it is also a variable.
     numeric_columns: tuple[str, ...]
     predictor_columns: tuple[str, ...]  # Those of the right side, which new data must have.
@@ -53,10 +52,6 @@ class Formula:
     random: tuple[RandomTerm, ...] = field(compare=False, repr=False)
     # Those of the terms, after any factors inside them whose levels must be learned too.
     variables: tuple[Variable, ...] = field(compare=False, repr=False)
-
-    @property
-    def subject(self) -> str | None:
-        return self.groups[0] if self.groups else None
 
     @property
     def parts(self) -> list[Expression]:
@@ -90,10 +85,30 @@ def describe(text: str, argument: str) -> str:
     return f'In {argument} "{shown if len(shown) <= 100 else shown[:97] + "..."}"'
 
 
-def with_random_term(formula: Formula, term: str) -> str:
-    """The text of `formula` with `term` in place of its random terms."""
-    kept = [(sign, summand) for sign, summand in _right_summands(formula.text) if not random_term(summand)]
+def with_random_term(formula: Formula, term: str, site: str | None = None) -> str:
+    """The text of `formula` with `term` in place of its random terms, apart from those of the `site`."""
+    kept = [
+        (sign, summand)
+        for sign, summand in _right_summands(formula.text)
+        if not (own := random_term(summand)) or own.group == site
+    ]
     return f"{formula.outcome} ~ {join_summands([*kept, ('+', tokenize(term))])}"
+
+
+def with_groups(formula: Formula, names: Mapping[str, str]) -> str:
+    """The text of `formula` with a term for each of its nested groups, and with those of `names` renamed."""
+    summands, written = Summands(), _right_summands(formula.text)
+    for sign, summand in written:
+        term = random_term(summand)
+        if term and (term.outer or term.group in names):
+            summands += [(sign, regrouped(summand, names.get(own.group, own.group))) for own in term.each]
+        else:
+            summands.append((sign, summand))
+    return (
+        formula.text
+        if summands == written
+        else f"{formula.outcome or ''} ~ {join_summands(summands)}".strip()
+    )
 
 
 def without_group(formula: Formula, group: str) -> str:
@@ -146,7 +161,7 @@ def _parse(text: str, argument: str, has_outcome: bool) -> Formula:
         raise InputError(f"write {wanted} before the ~, as in {_example(has_outcome)}.")
     outcome = _outcome(left) if left else None
     fixed, offsets, random = _right_side(right)
-    groups = sorted(dict.fromkeys(term.group for term in random), key=lambda name: name.lower() in _ROW_NAMES)
+    groups = dict.fromkeys(term.group for term in random)
     for group in groups:
         check_random_names(
             [term_label(term) for one in random if one.group == group for term in one.terms], group
@@ -205,7 +220,7 @@ def _right_side(tokens: list[str]) -> tuple[tuple[Term, ...], tuple[Expression, 
         if sign == "+" and _is_offset(summand):
             offsets.append(parse_numeric(summand[2:-1]))
         elif sign == "+" and (term := random_term(summand)):
-            random.append(term)
+            random += term.each
         else:
             fixed.append((sign, summand))
     return expand_terms(fixed), tuple(offsets), tuple(random)

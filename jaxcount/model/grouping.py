@@ -1,30 +1,43 @@
 """Random terms: their effects, and the column that they group by."""
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
 
 from jaxcount.errors import InputError
 from jaxcount.model.syntax import (
     is_bracketed,
     is_name,
     join_tokens,
+    quoted,
     split_outside_brackets,
     summands_of,
+    tokenize,
 )
 from jaxcount.model.terms import Term, expand_terms
 
 MAX_RANDOM_EFFECTS = 4
+# As a grouping factor, this needs no column.
+ROW = "row"
+_ROW_NAMES = (ROW, "obs", "olre")
+_PERSON = re.compile("id|pid|person|subject|participant|patient|who", re.IGNORECASE)
 
 # glmmTMB's other covariance structures.
 _SERIAL = ("ar1", "hetar1", "ou", "exp", "gau", "mat", "toep", "homtoep")
 _CONSTRAINED = ("cs", "homcs", "homdiag", "rr", "propto", "equalto")
-_ROW_ADVICE = 'If it singles out each row, write (1 | row) or set family="poisson_lognormal".'
 
 
 @dataclass(frozen=True)
 class RandomTerm:
     terms: tuple[Term, ...]
     correlated: bool
+    # Columns that group together are joined by colons.
     group: str
+    # The others that it stands for: (1 | site/id) groups by "site" and by "site:id".
+    outer: tuple[str, ...] = ()
+
+    @property
+    def each(self) -> list["RandomTerm"]:
+        return [replace(self, group=group, outer=()) for group in (*self.outer, self.group)]
 
 
 def random_term(summand: list[str]) -> RandomTerm | None:
@@ -49,29 +62,45 @@ def random_term(summand: list[str]) -> RandomTerm | None:
         )
     if len(groups) > 1:
         raise InputError(f"{written} has more than one bar. Put a condition with 'or' inside I().")
-    column = _group_column(group, written)
+    *outer, inner = _groups(group, written)
     terms = expand_terms(summands_of(effects))
     if not terms:
         raise InputError(f"{written} has no random effect. Remove it.")
-    return RandomTerm(terms, correlated=bar == "|" and structure != "diag", group=column)
+    return RandomTerm(terms, bar == "|" and structure != "diag", inner, tuple(outer))
 
 
-def _group_column(group: list[str], written: str) -> str:
-    if group[:1] in (["factor"], ["as.factor"], ["as.character"], ["C"]) and is_bracketed(group[1:]):
-        group = group[2:-1]
-    if len(group) == 1 and is_name(group[0]):
-        return group[0].strip("`")
-    problem = f"{written} must group by one column, the person, as in (1 | id)."
-    if len(group) == 3 and group[1] in (":", "/") and is_name(group[0]) and is_name(group[2]):
-        outer, inner = group[0].strip("`"), group[2].strip("`")
-        # Grouping by the inner column alone would merge persons whose numbers restart in each site.
-        fixed = f" + C({group[0]}), which makes the outer effects fixed" if group[1] == "/" else ""
-        raise InputError(
-            f"{problem} Nested and crossed grouping factors are not supported. If the pair identifies a "
-            f"person, add the column data['person'] = data.groupby([{outer!r}, {inner!r}]).ngroup() and "
-            f"write (... | person){fixed}. {_ROW_ADVICE}"
-        )
-    raise InputError(f"{problem} Make that column in the data. A condition with 'or' belongs inside I().")
+def regrouped(summand: list[str], group: str) -> list[str]:
+    """The same random term for another group."""
+    opening = summand.index("(") + 1
+    (_, effects), (bar, _) = split_outside_brackets(summand[opening:-1], "|", "||")
+    return [*summand[:opening], *effects, bar, *tokenize(group_text(group)), ")"]
+
+
+def likeliest_person(groups: list[str]) -> str | None:
+    """Without data: the one that is named like an id, or else the last that is not named like a row."""
+    others = [name for name in groups if name.lower() not in _ROW_NAMES] or groups
+    named = [name for name in others if _PERSON.fullmatch(name)] or others
+    return named[-1].split(":")[-1] if named else None
+
+
+def group_text(group: str) -> str:
+    return ":".join(map(quoted, group.split(":")))
+
+
+def _groups(tokens: list[str], written: str) -> list[str]:
+    """From the outermost."""
+    groups, columns = [], []
+    for sign, column in split_outside_brackets(tokens, "/", ":"):
+        if column[:1] in (["factor"], ["as.factor"], ["as.character"], ["C"]) and is_bracketed(column[1:]):
+            column = column[2:-1]
+        if len(column) != 1 or not is_name(column[0]):
+            raise InputError(
+                f"{written} must group by a column, as in (1 | id), or by nested ones, as in (1 | site/id). "
+                "Make that column in the data. A condition with 'or' belongs inside I()."
+            )
+        groups += [":".join(columns)] if sign == "/" else []
+        columns.append(column[0].strip("`"))
+    return [*groups, ":".join(columns)]
 
 
 def check_random_names(names: list[str], subject: str | None) -> None:

@@ -44,13 +44,7 @@ def parse_hazard(text: Any) -> Hazard:
         except InputError as error:
             raise InputError(f"{describe(text, 'dropout')}: {error}") from None
         rest = f"~ {join_summands(kept)}"
-    formula = parse_formula(rest, "dropout", outcome=False)
-    if formula.random:
-        raise InputError(
-            "`dropout` takes no random term, since a person leaves only once. For the outcome's own random "
-            "effects, write latent(Intercept)."
-        )
-    return Hazard(formula, tuple(dict.fromkeys(latent)))
+    return Hazard(parse_formula(rest, "dropout", outcome=False), tuple(dict.fromkeys(latent)))
 
 
 def dropout_text(model: Model) -> str:

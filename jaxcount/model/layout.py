@@ -20,6 +20,7 @@ from jaxcount.model.slots import Slots, list_slots
 from jaxcount.model.spec import Model
 
 _DEPENDENT = 1e-13
+_FIRST_SITE_SD = 0.3
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,47 @@ class Layout:
     loadings: tuple[tuple[tuple[int, int], ...], ...]
     # [parameter, slot]
     from_raw: np.ndarray
+    # With sites: that of the model within a site, whose params lie between the sites' loadings and logits.
+    inner: "Layout | None" = None
+
+    @property
+    def within_site(self) -> "Layout":
+        return self.inner or self
+
+    @property
+    def inner_params(self) -> slice:
+        return slice(self.blocks[0].start, self.coefficients["membership"].stop)
+
+    def coefficient_direction(self, part: str, name: str) -> np.ndarray:
+        """[parameter]: the change of the params for one unit of a raw coefficient."""
+        column = self.model.parts[part].fixed_names.index(name)
+        return self.from_raw[:, self.slots.positions("coefficient", part)[column]]
+
+    @cached_property
+    def site_directions(self) -> np.ndarray:
+        """[site effect and then class, class, inner parameter]: the change for one unit of each."""
+        model, size = self.model, len(self.model.site_effects)
+        found = np.zeros((size + model.classes, *self.origin.shape))
+        for index, effect in enumerate(model.site_effects):
+            found[index] = self.coefficient_direction(*effect)
+        if model.has_site_logits:
+            found[size:] = np.eye(model.classes)[:, :, None] * self.coefficient_direction(
+                "membership", "Intercept"
+            )
+        return found[:, :, self.inner_params]
+
+    def with_sites(self, inner: np.ndarray) -> np.ndarray:
+        """Params [..., class, parameter] from those within a site, with moderate site effects."""
+        if not self.inner:
+            return inner
+        params = np.zeros((*inner.shape[:-1], len(self.from_raw)))
+        params[..., self.inner_params] = inner
+        for index, position in enumerate(self.slots.site_loadings):
+            params[..., index] = _FIRST_SITE_SD * self.slots.slots[position].is_sd
+        if self.model.has_site_logits:
+            # Zero would be a saddle. A guess is that sites differ along the classes' levels.
+            params[..., -1] = _FIRST_SITE_SD * inner[..., 0].argsort().argsort() * 2 / (inner.shape[-2] - 1)
+        return params
 
     @cached_property
     def restrictions(self) -> Restrictions:
@@ -196,6 +238,10 @@ def _lay_out(
             return standardise[i, row] * (j == column)
         return ((i, j) == (row, column)) * (np.sqrt(standardise[i, i]) if i == j else 1)
 
+    for position in slots.site_loadings:
+        part, name = model.site_effects[slots.slots[position].index[0]]
+        column = whiten(part)[1][:, model.parts[part].fixed_names.index(name)]
+        append([position], np.linalg.norm(column)[None, None] / scales.get(part, 1))
     for group in model.groups:
         first = len(rows)
         for part in group.parts:
@@ -217,6 +263,7 @@ def _lay_out(
         loadings.append(tuple((i - effects.start, j - effects.start) for i, j in entries))
         blocks.append(range(first, len(rows)))
     append_coefficients("membership")
+    append(slots.positions("site", "membership"), np.eye(int(model.has_site_logits)))
     return Layout(
         slots,
         whiten_fixed,
@@ -227,6 +274,7 @@ def _lay_out(
         tuple(blocks),
         tuple(loadings),
         np.array(rows),
+        _lay_out(list_slots(model.within_site, scales), whiten, whiten_random) if model.site else None,
     )
 
 

@@ -17,6 +17,8 @@ import pandas as pd
 _MAX_BUCKETS = 4
 _LEAST_CELLS_SAVED = 30_000
 _LEAST_SHARE_SAVED = 0.3
+# In persons: short loops vectorise badly, and each tile has its own parameters to prepare.
+_TILE_OVERHEAD = 8
 
 
 def round_up(size: int, bits: int) -> int:
@@ -137,6 +139,30 @@ def make_buckets(
         persons = np.pad(order[:, start:stop], ((0, 0), (0, chunks * width - count)), constant_values=-1)
         buckets.append(Bucket(persons.reshape(len(sizes), chunks, width)))
     return buckets
+
+
+def tile_width(site: np.ndarray) -> int:
+    """How many persons of one site to evaluate together."""
+    counts = np.bincount(site)
+    widths = 1 << np.arange(8)
+    return int(widths[np.argmin([(-(-counts // own)).sum() * (own + _TILE_OVERHEAD) for own in widths])])
+
+
+def make_tiles(
+    lengths: np.ndarray, site: np.ndarray, sizes: list[int], width: int, chunk_cells: int, least_chunks: int
+) -> list[tuple[Bucket, int]]:
+    """Buckets whose chunks are tiles, each with persons of one site; and how many tiles share a call."""
+    dataset = np.repeat(range(len(sizes)), sizes)
+    key = dataset * (site.max() + 1) + site
+    order = np.lexsort((-lengths, key))
+    place = (np.arange(len(order)) - np.searchsorted(key[order], key[order])) % width
+    tile = np.cumsum(place == 0) - 1
+    tiles = np.full((tile[-1] + 2, width), -1)
+    tiles[tile, place] = order
+    firsts = order[place == 0]
+    counts = np.bincount(dataset[firsts]).tolist()
+    buckets = make_buckets(lengths[firsts] * width, counts, chunk_cells, least_chunks, bits=3)
+    return [(Bucket(tiles[own.persons.reshape(len(sizes), -1)]), own.persons.shape[2]) for own in buckets]
 
 
 def _bucket_edges(widths: np.ndarray) -> list[int]:

@@ -22,6 +22,7 @@ class Restrictions:
         slots = self.slots
         source = np.where(slots.active, slots.holders * len(slots.slots) + np.arange(len(slots.slots)), -1)
         constants = np.zeros(source.shape)
+        source[:, slots.site_loadings] = source[0, slots.site_loadings]
         for key in slots.model.common:
             for position in self._constrainable(key, "common"):
                 owners = slots.active[:, position]
@@ -30,6 +31,7 @@ class Restrictions:
             position, *others = self._constrainable(key, "fixed")
             if others:
                 raise InputError(f"`fixed` names `{key}`, which is several parameters. Name each one.")
+            self._check_site_value(position)
             named = slots.active[:, position]
             if number:
                 named = named & (
@@ -38,7 +40,7 @@ class Restrictions:
             constants[named, position] = slots.coordinate(slots.slots[position], value)
             source[named, position] = -1
         # The last class is the reference while fitting.
-        source[-1, self.slots.positions("coefficient", "membership")] = -1
+        source[-1, slots.logits] = -1
         free = source >= 0
         source[free] = np.unique(source[free], return_inverse=True)[1]
         return source, constants
@@ -129,6 +131,15 @@ class Restrictions:
             raise InputError(
                 f"`constraints` names `{unknown.key}`. Name single coefficients, as in `params`."
             ) from None
+
+    def _check_site_value(self, position: int) -> None:
+        """Its coordinate is an entry of a Cholesky factor, which is an SD only if alone in its row."""
+        slot = self.slots.slots[position]
+        if slot.kind == "site" and self.slots.model.site_correlates[slot.index[0], : slot.index[0]].any():
+            raise InputError(
+                f"`fixed` cannot hold `{slot.key}`, since that effect correlates with an earlier one. Make "
+                "them independent, as in (treated || site)."
+            )
 
     def _holder(self, number: int, position: int, argument: str) -> int:
         if (klass := self.slots.holder(number, position)) is None:

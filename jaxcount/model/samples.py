@@ -50,10 +50,16 @@ class Sample:
     known_lags: Mapping[str, np.ndarray] = field(default_factory=dict)
     # With dropout: the rows that there would be if nobody had left, on which new outcomes are drawn.
     planned: "Sample | None" = None
+    # Each person's, from 0.
+    site: np.ndarray | None = None
 
     @property
     def size(self) -> int:
         return len(self.weights)
+
+    @property
+    def sites(self) -> int:
+        return 0 if self.site is None else int(self.site.max()) + 1
 
     @property
     def series(self) -> dict[str, Series]:
@@ -109,8 +115,8 @@ def take_rows(sample: Sample, rows: Mapping[str, np.ndarray]) -> Sample:
     )
 
 
-def take_persons(sample: Sample, persons: np.ndarray) -> Sample:
-    """These `persons`, who may repeat, each with all their rows."""
+def take_persons(sample: Sample, persons: np.ndarray, site: np.ndarray | None = None) -> Sample:
+    """These `persons`, who may repeat, each with all their rows; in their own sites, or in these."""
     rows, owners = dict.fromkeys(PER_PERSON, persons), {}
     for name, (_, person) in sample.series.items():
         lengths = np.bincount(person, minlength=sample.size)
@@ -124,7 +130,8 @@ def take_persons(sample: Sample, persons: np.ndarray) -> Sample:
         weights=sample.weights[persons],
         distal=distal,
         latent=latent,
-        planned=sample.planned and take_persons(sample.planned, persons),
+        planned=sample.planned and take_persons(sample.planned, persons, site),
+        site=None if sample.site is None else sample.site[persons] if site is None else site,
     )
 
 
@@ -147,6 +154,8 @@ def concatenate(samples: Sequence[Sample]) -> Sample:
         )
         for part in samples[0].designs
     }
-    names = [name for name in ("weights", "distal", "latent") if getattr(samples[0], name) is not None]
+    names = [
+        name for name in ("weights", "distal", "latent", "site") if getattr(samples[0], name) is not None
+    ]
     by_person: dict = {name: join(samples, name) for name in names}
     return replace(samples[0].with_series(series), designs=designs, **by_person)

@@ -19,7 +19,7 @@ class Slot:
 
     part: str
     term: str
-    # "coefficient", "dispersion" or "loading"
+    # "coefficient", "dispersion", "loading" of a person effect, or "site" for a loading of a site factor.
     kind: str
     owner: str
     index: tuple[int, ...]
@@ -30,8 +30,8 @@ class Slot:
 
     @property
     def is_sd(self) -> bool:
-        """Of a person effect."""
-        return self.kind == "loading" and self.index[0] == self.index[1]
+        """Of a person effect or a site effect."""
+        return len(self.index) == 2 and self.index[0] == self.index[1]
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,11 @@ class Slots:
 
     def positions(self, kind: str, *owners: str) -> list[int]:
         return [i for i, slot in enumerate(self.slots) if slot.kind == kind and slot.owner in owners]
+
+    @property
+    def logits(self) -> list[int]:
+        """Those that count only as differences between classes."""
+        return [i for i, slot in enumerate(self.slots) if slot.part == "membership"]
 
     def values(self, raw: np.ndarray) -> Values:
         model, size = self.model, len(self.model.effects)
@@ -65,7 +70,16 @@ class Slots:
         loadings = np.zeros((*raw.shape[:-1], size, size), raw.dtype)
         for (i, j), entry in entries.items():
             loadings[..., i, j] = entry
-        return Values(coefficients, loadings, dispersion)
+        size = len(model.site_effects)
+        of_sites = np.zeros((*raw.shape[:-1], size, size), raw.dtype)
+        for position in self.site_loadings:
+            of_sites[(..., *self.slots[position].index)] = raw[..., position]
+        logits = raw[..., self.positions("site", "membership")].sum(axis=-1)
+        return Values(coefficients, loadings, dispersion, of_sites, logits)
+
+    @property
+    def site_loadings(self) -> list[int]:
+        return [i for i, slot in enumerate(self.slots) if slot.part == "site"]
 
     def dispersion_of(self, slot: Slot) -> Dispersion:
         return self.model.outcome_of(slot.owner).family.dispersion
@@ -77,34 +91,28 @@ class Slots:
     def natural(self, raw: np.ndarray) -> np.ndarray:
         """Each slot as it is reported: SDs, correlations and dispersions in place of their coordinates."""
         values, result = self.values(raw), raw.copy()
-        covariance = values.loadings @ values.loadings.swapaxes(-1, -2)
-        sds = np.sqrt(np.diagonal(covariance, axis1=-2, axis2=-1))
+        covariances = {"loading": values.loadings, "site": values.site_loadings}
+        covariances = {kind: own @ own.mT for kind, own in covariances.items()}
         for position, slot in enumerate(self.slots):
             if slot.kind == "dispersion":
                 result[..., position] = values.dispersion[slot.owner]
-            elif slot.kind == "loading":
-                i, j = slot.index
+            elif len(slot.index) == 2:
+                (i, j), covariance = slot.index, covariances[slot.kind]
+                one, other = np.sqrt(covariance[..., i, i]), np.sqrt(covariance[..., j, j])
                 with np.errstate(all="ignore"):
-                    correlation = covariance[..., i, j] / (sds[..., i] * sds[..., j])
-                result[..., position] = sds[..., i] if i == j else correlation
+                    result[..., position] = one if i == j else covariance[..., i, j] / (one * other)
         return result
 
     def raw(self, natural: np.ndarray) -> np.ndarray:
         """The inverse of `natural`, for one set of values."""
-        result, size = np.where(self.active, natural, 0.0), len(self.model.effects)
-        loadings = self.positions("loading", *self.model.row_parts)
-        rows, columns = np.array([self.slots[i].index for i in loadings], int).reshape(-1, 2).T
+        result, of_persons = (
+            np.where(self.active, natural, 0.0),
+            self.positions("loading", *self.model.row_parts),
+        )
         for klass, values in enumerate(result):
-            matrix = np.zeros((size, size))
-            matrix[rows, columns] = values[loadings]
-            sds = matrix.diagonal().copy()
-            np.fill_diagonal(matrix, 1 + 1e-12)
             try:
-                if self.direct is None:
-                    values[loadings] = (sds[:, None] * np.linalg.cholesky(matrix))[rows, columns]
-                else:
-                    angles = angles_of(matrix, self.direct)[rows, columns]
-                    values[loadings] = np.where(rows == columns, np.sqrt(sds[rows]), angles)
+                values[of_persons] = self._loadings(values, of_persons, self.direct)
+                values[self.site_loadings] = self._loadings(values, self.site_loadings, None)
             except np.linalg.LinAlgError:
                 raise InputError(
                     f"The correlations of class {klass + 1} cannot all hold at once. Move them towards zero."
@@ -114,11 +122,23 @@ class Slots:
                     values[position] = self.coordinate(self.slots[position], values[position])
         return result
 
+    def _loadings(
+        self, natural: np.ndarray, positions: list[int], direct: frozenset[Pair] | None
+    ) -> np.ndarray:
+        rows, columns = np.array([self.slots[i].index for i in positions], int).reshape(-1, 2).T
+        matrix = np.zeros((rows.max(initial=-1) + 1,) * 2)
+        matrix[rows, columns] = natural[positions]
+        sds = matrix.diagonal().copy()
+        np.fill_diagonal(matrix, 1 + 1e-12)
+        if direct is None:
+            return (sds[:, None] * np.linalg.cholesky(matrix))[rows, columns]
+        return np.where(rows == columns, np.sqrt(sds[rows]), angles_of(matrix, direct)[rows, columns])
+
     def coordinate(self, slot: Slot, value: float) -> float:
         """The raw value of one coefficient, dispersion or SD; refuses a value out of range."""
-        if slot.kind == "loading" and not slot.is_sd:
+        if len(set(slot.index)) == 2:
             legal, wanted = abs(value) <= 1, "between -1 and 1"
-        elif slot.kind == "loading" or (slot.kind == "dispersion" and self.dispersion_of(slot).may_be_zero):
+        elif slot.is_sd or (slot.kind == "dispersion" and self.dispersion_of(slot).may_be_zero):
             legal, wanted = 0 <= value < np.inf, "zero or more"
         elif slot.kind == "dispersion":
             legal, wanted = 0 < value < np.inf, "above zero"
@@ -158,9 +178,14 @@ class Slots:
     def outcome_label(self, slot: Slot) -> str:
         """Among several repeated outcomes, the one that the slot describes alone."""
         model = self.model
-        parts = [model.effects[i][0] for i in slot.index] if slot.kind == "loading" else [slot.owner]
+        parts = [part for part, _ in self.effects_in(slot)] or [slot.owner]
         labels = {model.label_of(part) for part in parts if model.is_joint and part in model.row_parts}
         return labels.pop() if len(labels) == 1 else ""
+
+    def effects_in(self, slot: Slot) -> list[tuple[str, str]]:
+        """The (part, name) of those whose SD or correlation it is."""
+        effects = {"loading": self.model.effects, "site": self.model.site_effects}.get(slot.kind)
+        return [effects[i] for i in slot.index] if effects else []
 
     def whole_term(self, slot: Slot) -> str:
         """That of the formula, to which a coefficient's column belongs."""
@@ -213,9 +238,10 @@ class Slots:
 
 
 def list_slots(model: Model, scales: dict[str, float]) -> Slots:
-    """Group by group: coefficients, dispersions, loadings. Membership comes last."""
-    everyone = np.ones(model.classes, bool)
-    found: list[tuple[Slot, np.ndarray]] = []
+    """Any sites' loadings; then group by group: coefficients, dispersions, loadings; then membership."""
+    everyone, effects = np.ones(model.classes, bool), model.site_effects
+    correlates = np.broadcast_to(model.site_correlates, (model.classes, len(effects), len(effects)))
+    found = _loading_slots("site", "site", effects, range(len(effects)), correlates)
     for group in model.groups:
         for name in group.parts:
             part = model.parts[name]
@@ -233,19 +259,23 @@ def list_slots(model: Model, scales: dict[str, float]) -> Slots:
             label = outcome.name if outcome.is_per_person else f"{prefix_of(outcome.name)}dispersion"
             slot = Slot(label, outcome.family.dispersion.name, "dispersion", outcome.name, ())
             found.append((slot, ~model.unused(outcome.name)))
-        found += _loading_slots(model, group.effects)
+        found += _loading_slots("random", "loading", model.effects, group.effects, model.correlates)
     for index, column in enumerate(model.membership_names):
         found.append((Slot("membership", column, "coefficient", "membership", (index,)), everyone))
+    if model.has_site_logits:
+        found.append((Slot("membership", "loading(site)", "site", "membership", ()), everyone))
     slots, active = zip(*found, strict=True)
     return Slots(model, slots, np.transpose(active), scales)
 
 
-def _loading_slots(model: Model, effects: range) -> list[tuple[Slot, np.ndarray]]:
-    names = [f"{part}:{name}" for part, name in model.effects]
-    pairs = [(i, i) for i in effects] + [(i, j) for j in effects for i in effects if i > j]
+def _loading_slots(
+    part: str, kind: str, effects: tuple[tuple[str, str], ...], own: range, correlates: np.ndarray
+) -> list[tuple[Slot, np.ndarray]]:
+    names = [":".join(effect) for effect in effects]
+    pairs = [(i, i) for i in own] + [(i, j) for j in own for i in own if i > j]
     terms = [f"sd({names[i]})" if i == j else f"cor({names[j]}, {names[i]})" for i, j in pairs]
     return [
-        (Slot("random", term, "loading", model.effects[i][0], (i, j)), model.correlates[:, i, j])
+        (Slot(part, term, kind, effects[i][0], (i, j)), correlates[:, i, j])
         for term, (i, j) in zip(terms, pairs, strict=True)
-        if model.correlates[:, i, j].any()
+        if correlates[:, i, j].any()
     ]

@@ -188,6 +188,8 @@ class Model:
     further_classes: tuple[int, ...] = ()
     # With dropout.
     timetable: Timetable | None = None
+    # The grouping factor above the person. With None, the parts' site terms are left out.
+    site: str | None = None
     # The outcome that `repeated` gives, for predictions, diagnostics and text. The likelihood ignores it.
     focus: str = "count"
 
@@ -322,6 +324,42 @@ class Model:
             for parts in joined
         )
 
+    @cached_property
+    def site_effects(self) -> tuple[tuple[str, str], ...]:
+        """The (part, name) of each, apart from that on the classes."""
+        parts = [part for outcome in self.outcomes for part in outcome.predictors if self.site]
+        return tuple((part, name) for part in parts for name in self.parts[part].distinct[0].site_names)
+
+    @property
+    def has_site_logits(self) -> bool:
+        return bool(self.site and "membership" in self.parts and self.parts["membership"].distinct[0].site)
+
+    @property
+    def site_factors(self) -> int:
+        return len(self.site_effects) + self.has_site_logits
+
+    @cached_property
+    def site_correlates(self) -> np.ndarray:
+        """[effect, effect]: which covariances are free."""
+        sets = []
+        for part, name in self.site_effects:
+            coding = self.parts[part].distinct[0]
+            is_joined = self.correlated and part in self.row_parts
+            sets.append("" if is_joined else f"{part} {coding.site_groups[coding.site_names.index(name)]}")
+        return np.array(sets)[:, None] == np.array(sets)
+
+    @cached_property
+    def within_site(self) -> "Model":
+        """That of the persons of a site whose effects are known."""
+        if not self.site:
+            return self
+
+        def is_kept(key: str) -> bool:
+            return key.partition(":")[0] != "site"
+
+        fixed = tuple(own for own in self.fixed if is_kept(own[1]))
+        return replace(self, site=None, common=tuple(filter(is_kept, self.common)), fixed=fixed)
+
     def outcome_of(self, part: str) -> Outcome:
         return next(outcome for outcome in self.outcomes if part in outcome.parts)
 
@@ -339,3 +377,7 @@ class Values:
     loadings: np.ndarray
     # By outcome, [class], unless its dispersion has a formula.
     dispersion: Mapping[str, np.ndarray]
+    # Like `loadings`, and the same in all classes.
+    site_loadings: np.ndarray
+    # [class]: what a site's standard normal factor adds to each logit.
+    site_logits: np.ndarray

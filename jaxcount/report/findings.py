@@ -12,7 +12,7 @@ from jaxcount.report import cells
 from jaxcount.report.document import Block, Facts, Paragraph
 from jaxcount.report.methods import listed
 from jaxcount.report.parameters import ZERO_EVENTS, ratio_title
-from jaxcount.report.summary import classes_of, kind_of, searched, solution_of, starts_of
+from jaxcount.report.summary import classes_of, kind_of, searched, sites_of, solution_of, starts_of
 
 # Several checks are made of every fit, so 0.05 would put too many sound models in doubt.
 _SUSPECT = 0.01
@@ -38,7 +38,7 @@ def _fault(row: dict, table: pd.DataFrame) -> str:
 
 def findings(record: Record, params: pd.DataFrame) -> list[Block]:
     model = record.estimates.model
-    persons = f" of {counted(record.n_subjects, 'person')}" * (model.subject is not None)
+    persons = f" of {counted(record.n_subjects, 'person')}{sites_of(record)}" * (model.subject is not None)
     outcomes = listed([f"`{name}`" for name in record.outcomes])
     lead = f"A {kind_of(model)} of {outcomes} was fitted to {counted(record.n_obs, 'row')}{persons}."
     if not record.converged:
@@ -58,7 +58,7 @@ def findings(record: Record, params: pd.DataFrame) -> list[Block]:
     items = list(_by_class(record, params, slopes) if record.classes > 1 else _by_part(record, slopes))
     if not items:
         return [Paragraph(lead)]
-    given = " for persons with the same random effects," * bool(model.effects)
+    given = " for persons with the same random effects," * bool(model.effects or model.site)
     lead += f" Effects are for one unit of each term,{given} with 95% intervals."
     return [Paragraph(lead), Facts(items)]
 

@@ -29,6 +29,7 @@ from jaxcount.report.summary import (
     n_of,
     quadrature_of,
     searched,
+    sites_of,
     solution_of,
     starts_of,
 )
@@ -110,7 +111,7 @@ def _missing_sentence(model: Model) -> str:
 def _model_sentences(record: Record) -> Iterator[str]:
     model = record.estimates.model
     classes = f" with {classes_of(model)}" * (model.classes > 1)
-    persons = f" of {counted(record.n_subjects, 'person')}" * (model.subject is not None)
+    persons = f" of {counted(record.n_subjects, 'person')}{sites_of(record)}" * (model.subject is not None)
     lead = f"We fitted a {kind_of(model)}{classes} to {counted(record.n_obs, 'observation')}{persons}"
     yield f"{lead}." if model.is_joint else f"{lead}, with {_link_and_formula(model)}."
     for own in model.each_focus():
@@ -130,6 +131,11 @@ def _model_sentences(record: Record) -> Iterator[str]:
         between = between_parts(model)
         within = " within each class" * (model.classes > 1)
         yield f"Random effects were assumed normal{within}{f', and {between}' if between else ''}."
+    if model.site:
+        alike = ", and to shift the outcome of every class alike" * bool(
+            model.classes > 1 and model.site_effects
+        )
+        yield f"Site effects were assumed to be normal and independent of the persons' effects{alike}."
     if model.never_users:
         yield "Class 1 held persons whose counts were all structural zeros."
     if model.classes > 1:

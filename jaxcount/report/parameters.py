@@ -37,12 +37,15 @@ def parameter_tables(record: Record, params: pd.DataFrame) -> Iterator[Table]:
     for part in model.row_parts:
         yield from _coefficients(record, coefficients, part)
     yield from _variation(model, variation, "random", "Random effects")
+    yield from _variation(model, variation, "site", f"Site effects (`{model.site}`)")
     for own in model.repeated_outcomes:
         title = "Dispersion" + f" of `{model.label_of(own.name)}`" * model.is_joint
         yield from _variation(model, variation, f"{prefix_of(own.name)}dispersion", title)
     for part in ("dropout", "membership", "distal"):
         if part in model.parts:
             yield from _coefficients(record, coefficients, part)
+    title = f"Site effect on membership: the change of each logit for one SD of a `{model.site}` factor"
+    yield from _variation(model, variation, "membership", title)
     yield from _variation(model, variation, "distal", "Dispersion of the distal outcome")
     if "distal" in model.parts and model.classes > 1:
         yield from _distal_by_class(model, coefficients)
@@ -64,7 +67,7 @@ def _coefficients(record: Record, params: pd.DataFrame, part: str) -> Iterator[T
             note += f" For the intercept it is not a ratio, but the baseline {ratio.split()[0].lower()}."
         if role_of(part) == "dispersion":
             note += f" {model.outcome_of(part).family.dispersion.meaning}".rstrip()
-        if model.effects_of(part):
+        if model.effects_of(part) or any(own.site for own in model.parts[part].distinct):
             note += " Ratios compare persons with the same random effects; they are not population averages."
     yield Table(_title(record, part), [*columns, _intervals(shown)], note, keys=2)
 
@@ -96,7 +99,11 @@ def _title(record: Record, part: str) -> str:
 def _variation(model: Model, params: pd.DataFrame, part: str, title: str) -> Iterator[Table]:
     rows = params[params["part"] == part]
     if not rows.empty:
-        note = "" if part == "random" else model.outcome_of(series_of(part)).family.dispersion.meaning
+        note = (
+            ""
+            if rows["kind"].iloc[0] != "dispersion"
+            else model.outcome_of(series_of(part)).family.dispersion.meaning
+        )
         yield Table(title, [*_leading_columns(model, rows), _intervals(rows)], note, keys=2)
 
 

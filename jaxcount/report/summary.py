@@ -74,7 +74,7 @@ def kind_of(model: Model) -> str:
     if model.classes > 1:
         form = "growth mixture model" if model.effects else "latent class growth model"
     else:
-        form = "mixed model" if model.effects else "regression"
+        form = "mixed model" if model.effects or model.site else "regression"
     return f"joint {form}" if model.is_joint else f"{distribution_of(model)} {form}"
 
 
@@ -93,7 +93,11 @@ def classes_of(model: Model) -> str:
 def title_of(model: Model) -> str:
     kind = kind_of(model)
     outcomes = f" of {len(model.repeated_outcomes)} outcomes" * model.is_joint
-    features = " and ".join([classes_of(model)] * (model.classes > 1) + ["dropout"] * bool(model.timetable))
+    features = " and ".join(
+        [classes_of(model)] * (model.classes > 1)
+        + ["sites"] * bool(model.site)
+        + ["dropout"] * bool(model.timetable)
+    )
     return kind[0].upper() + kind[1:] + outcomes + (f" with {features}" if features else "")
 
 
@@ -108,6 +112,12 @@ def n_of(record: Record) -> str:
     return (
         counted(record.n_subjects, "person") if record.bic_n == "subjects" else counted(record.n_obs, "row")
     )
+
+
+def sites_of(record: Record) -> str:
+    """Such as " in 32 sites (`clinic`)", or nothing."""
+    site = record.estimates.model.site
+    return f" in {counted(record.n_sites, 'site')} (`{site}`)" if site else ""
 
 
 def quadrature_of(record: Record) -> list[str]:
@@ -215,7 +225,7 @@ def _data_facts(record: Record) -> Iterator[tuple[str, str]]:
     if subject is None:
         yield "Data", f"{rows}, each taken as its own person"
     else:
-        yield "Data", f"{counted(record.n_subjects, 'person')} (`{subject}`), {rows}"
+        yield "Data", f"{counted(record.n_subjects, 'person')} (`{subject}`){sites_of(record)}, {rows}"
     for argument, column in record.weights.items():
         yield argument.replace("_", " ").capitalize(), f"`{column}`"
 
@@ -262,6 +272,8 @@ def _optima(record: Record) -> Table:
     if optima["nodes"].nunique() > 1:
         columns.append(numbers("Nodes", optima["nodes"], cells.whole))
         note = "Optima far below the best keep the search's nodes, so their log-likelihoods are rough."
+    if record.estimates.model.site and len(optima) > 1:
+        note = "An optimum that was not refined has the search's log-likelihood, which leaves the sites out."
     if any(reasons := spurious_reasons(optima)):
         columns.append(labels("Spurious", ["yes" if reason else "" for reason in reasons]))
     rest = len(record.optima) > len(optima)

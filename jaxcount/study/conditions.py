@@ -26,7 +26,7 @@ Description = Mapping[str, Any]
 
 MAX_CONDITIONS = 10_000
 MAX_REPLICATIONS = 1_000_000
-_DESIGN_FACTORS = ("subjects", "times", "lengths", "dropout", "missingness", "jitter", "covariates")
+_DESIGN_FACTORS = ("subjects", "sites", "times", "lengths", "dropout", "missingness", "jitter", "covariates")
 
 
 @dataclass(frozen=True)

@@ -36,8 +36,8 @@ def _names(slots: Slots, by_outcome: bool) -> list[tuple]:
         return model.label_of(series_of(part)) if is_repeated else "", role_of(part), term
 
     return [
-        (frozenset(named(*model.effects[i]) for i in slot.index),)
-        if slot.kind == "loading"
+        (slot.kind, frozenset(named(*effect) for effect in effects))
+        if (effects := slots.effects_in(slot))
         else named(slot.part, slot.term)
         for slot in slots.slots
     ]
@@ -46,8 +46,11 @@ def _names(slots: Slots, by_outcome: bool) -> list[tuple]:
 def recovered(truth: Truth, estimates: Estimates, order: np.ndarray) -> list[dict[str, Any]]:
     """A row for each parameter of each true class; then for each coefficient's difference between two."""
     natural = truth.natural.copy()
-    membership = truth.slots.positions("coefficient", "membership")
+    membership = truth.slots.logits
     natural[:, membership] -= natural[reference_class(truth), membership]
+    if truth.slots.model.has_site_logits and estimates.model.has_site_logits:
+        # The sign of the site factor is arbitrary, as the classes' labels are.
+        natural[:, -1] *= np.sign(natural[:, -1] @ estimates.reported(estimates.raw)[order, -1]) or 1
     is_joint = truth.slots.model.is_joint or estimates.model.is_joint
     by_name = dict(zip(_names(truth.slots, is_joint), natural.T, strict=True))
     fitted_names = _names(estimates.slots, is_joint)

@@ -153,27 +153,43 @@ def _check_columns(model: Model, example: Model) -> None:
 
 
 class Resampled:
-    """New outcomes on the rows of `design`; with `subjects`, on so many persons drawn from them."""
+    """New outcomes on the rows of `design`; with `subjects`, on so many persons drawn from them.
+
+    Persons in sites are drawn by whole sites, of which the last is cut short.
+    """
 
     def __init__(self, truth: Truth, design: Sample, series: Series, subjects: int | None) -> None:
         self.truth, self.series = truth, series
         self._design, self._subjects = design, subjects
 
     def draw(self, seeds: Seeds) -> Draw:
-        persons = np.arange(self._design.size)
+        persons, site = np.arange(self._design.size), None
         if self._subjects is not None:
-            persons = np.random.default_rng(seeds.design).choice(persons, self._subjects)
-        design = take_persons(self._design.planned or self._design, persons)
+            persons, site = _drawn_persons(self._design, self._subjects, np.random.default_rng(seeds.design))
+        design = take_persons(self._design.planned or self._design, persons, site)
         drawn = draw_outcomes(
             self.truth.slots.model, self.truth.values, design, np.random.default_rng(seeds.outcome)
         )
         samples = {
             label: [
                 with_outcomes(
-                    one.model, take_persons(one.sample.planned or one.sample, persons), drawn.outcomes
+                    one.model, take_persons(one.sample.planned or one.sample, persons, site), drawn.outcomes
                 )
                 for one in own
             ]
             for label, own in self.series.items()
         }
         return Draw(drawn.klass, samples)
+
+
+def _drawn_persons(
+    design: Sample, count: int, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """And their new sites, if they have any."""
+    if design.site is None:
+        return rng.choice(np.arange(design.size), count), None
+    sizes, chosen = np.bincount(design.site), rng.integers(design.sites, size=count)
+    site = np.searchsorted(sizes[chosen].cumsum(), np.arange(count), side="right")
+    within = np.arange(count) - np.searchsorted(site, site)
+    order = np.lexsort((rng.random(design.size), design.site))
+    return order[(sizes.cumsum() - sizes)[chosen[site]] + within], site

@@ -11,6 +11,7 @@ from jaxcount.inference.diagnosis.observations import bin_of, outcome_bins
 from jaxcount.likelihood.simulation import Drawn, draw_outcomes
 from jaxcount.model.design import Design
 from jaxcount.model.samples import Sample
+from jaxcount.model.sites import site_design, site_effects
 from jaxcount.model.spec import Model, Values
 
 _SIMULATED_ROWS = 4_000_000
@@ -37,11 +38,17 @@ class Evidence:
     effect_covariances: np.ndarray
     # [person, parameter]
     scores: np.ndarray
+    # [site, factor]: with sites, all of this is given these.
+    factors: np.ndarray | None = None
 
     def predictors(self, part: str, effects: np.ndarray | None = None) -> np.ndarray:
         """[row, class], without the offset."""
         design = self.sample.designs[part]
         fixed = design.fixed @ self.values.coefficients[part].T
+        if self.factors is not None:
+            site = np.take(self.sample.site, self.sample.person)
+            of_sites = site_effects(self.model, self.values, self.factors)[0][site]
+            fixed = fixed + (site_design(self.model, part, design) * of_sites).sum(axis=1, keepdims=True)
         if effects is None:
             return fixed
         own = effects[:, :, self.model.effects_of(part)][self.sample.person]
@@ -128,13 +135,13 @@ def _outcomes(evidence: Evidence, effects: str, rng: np.random.Generator) -> Ite
             own = evidence.effect_means if effects == "subject" else _drawn_effects(evidence, rng)
             for part in model.repeated.predictors:
                 given[part] = replace(sample.designs[part], fixed=evidence.predictors(part, own))
-            values = replace(values, loadings=0 * values.loadings)
+            model, values = model.within_site, replace(values, loadings=0 * values.loadings)
         coefficients = {**values.coefficients, **dict.fromkeys(given, np.eye(model.classes))}
-        values = replace(values, coefficients=coefficients)
+        values = replace(values, coefficients=coefficients, site_logits=0 * values.site_logits)
         sample = replace(sample, designs={**sample.designs, **given})
     is_selected = model.timetable and effects in ("average", "classes")
     only = [model.focus, "dropout"] if is_selected else [model.focus]
-    draw = partial(draw_outcomes, model, values, sample, rng, only, largest_log_mean=_LARGEST_LOG_MEAN)
+    draw = partial(draw_outcomes, model, values, sample, rng, only, None, _LARGEST_LOG_MEAN, evidence.factors)
     if is_selected:
         yield from _among_stayers(draw, sample, rng)
     while True:

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxcount.data.checks import person_table
+from jaxcount.data.checks import person_table, sites_of
+from jaxcount.data.combined import members_of
 from jaxcount.data.doubts import check_missing_labels, check_numbers
 from jaxcount.data.layout import FileOptions
 from jaxcount.data.names import fold
@@ -30,13 +31,14 @@ def read_rows(
     parts: Sequence[str],
     by_person: bool,
     outcomes: Sequence[str] = (),
+    with_site: bool = False,
     **cleaning: Any,
 ) -> Rows:
     """The predictors of `parts`, and the outcomes of `outcomes`, cleaned. Only a missing id drops a row.
 
     `cleaning` holds the fit's own arguments of `select_rows`.
     """
-    columns: list[str] = []
+    columns = [model.site] if model.site and with_site else []
     numeric: list[str] = []
     for part in parts:
         for formula in (coding.formula for coding in model.parts[part].distinct):
@@ -54,7 +56,7 @@ def read_rows(
         data = load_table(
             data, list(dict.fromkeys(columns)), None, FileOptions(real=cleaning["real"], whole=True)
         )
-        by_person = fold(model.subject) in map(fold, data.columns)
+        by_person = {*map(fold, members_of(str(model.subject), data))} <= {*map(fold, data.columns)}
     subject = model.subject if by_person else None
     return select_rows(data, (), numeric=numeric, subject=subject, optional=columns, **cleaning)
 
@@ -65,13 +67,23 @@ def new_sample(
     """The evidence on each person, and their ids. Unless they `have_left`, a short series is one so far."""
     outcomes = [own.name for own in model.repeated_outcomes] * counts + ["distal"] * distal
     parts = [part for part in model.parts if part == "membership" or (distal if part == "distal" else counts)]
-    rows = read_rows(model, data, parts, by_person=True, outcomes=outcomes, **cleaning)
+    rows = read_rows(
+        model, data, parts, by_person=True, outcomes=outcomes, with_site=counts or distal, **cleaning
+    )
     for part in outcomes:
         name = model.parts[part].distinct[0].formula.outcome_column
         if name is not None and model.outcome_of(part).family.support.is_count:
             check_missing_labels(rows, name)
             check_numbers(rows, name, counts=True)
     sample = Sample(np.zeros(0), np.zeros(0, int), {}, np.ones(len(rows.subjects)))
+    if model.site:
+        site = sites_of(rows, model.site)[0] if counts or distal else np.zeros(sample.size, int)
+        if (site < 0).any():
+            raise InputError(
+                f"`{model.site}` is missing for {rows.subject} {show(rows.subjects[site.argmin()])}. Fill it "
+                "in; for a person from an unknown site, use a value that nobody else has."
+            )
+        sample = replace(sample, site=site)
     for part in {*PER_PERSON} & {*parts}:
         persons = person_table(rows, model.parts[part].distinct[0].formula.columns)
         sample = replace(sample, designs={**sample.designs, part: model.parts[part].design(persons)})

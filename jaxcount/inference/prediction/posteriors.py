@@ -14,9 +14,13 @@ from jax import Array, lax
 
 from jaxcount.estimation.chunks import place_chunks
 from jaxcount.estimation.devices import Device
-from jaxcount.estimation.programs import Program, run_all
-from jaxcount.estimation.rules import dimensions, make_rules
+from jaxcount.estimation.objectives import make_objectives
+from jaxcount.estimation.programs import Program, Resident, run_all
+from jaxcount.estimation.rules import Nodes, dimensions, make_rules
+from jaxcount.estimation.sites import SitePoint
+from jaxcount.estimation.tiles import calls_of, over_tiles, pack_tiles
 from jaxcount.inference.estimates import Estimates
+from jaxcount.inference.sites import SitePosterior
 from jaxcount.likelihood.mixture import Panel, Rules, evaluate
 from jaxcount.likelihood.panels import make_panels
 from jaxcount.likelihood.reductions import Packing
@@ -24,11 +28,14 @@ from jaxcount.likelihood.simulation import class_priors
 from jaxcount.model.layout import plain_layout
 from jaxcount.model.padding import in_order_of_persons
 from jaxcount.model.samples import Sample
-from jaxcount.model.spec import Outcome
+from jaxcount.model.sites import site_effects, site_map
+from jaxcount.model.spec import Model, Outcome
 
 # By the dimension of an integral. One evaluation is cheap, so these are more than a fit usually needs.
 _NODES = (1, 65, 31, 15, 9)
 _ROW_NODES = 21
+# Persons are evaluated anew at each of these.
+_SITE_NODES = (1, 11, 7, 5, 5)
 # Every predicted row visits these.
 _GRID_NODES = (1, 41, 11, 7, 5)
 
@@ -56,6 +63,8 @@ class Posteriors:
     # Of the standardised effects, given each class: [person, class, effect] and [..., effect, effect].
     means: np.ndarray
     covariances: np.ndarray
+    # [site, factor]: with sites, all of this is given these.
+    factors: np.ndarray | None = None
 
     def effects(self, persons: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Their means and covariances on the data's scale."""
@@ -88,26 +97,100 @@ class Posteriors:
         shared = (nodes, normal, standardised[:, span, span].transpose(1, 2, 0))
         own = (self.means[..., span], roots)
         masses = _by_person(
-            self.estimates, self.device, self.sample, _masses, shared, own, slice(block, block + 1)
+            self.estimates,
+            self.device,
+            self.sample,
+            self.factors,
+            _masses,
+            shared,
+            own,
+            slice(block, block + 1),
         )
         return Grid(nodes, normal, loadings[..., span] @ roots, np.moveaxis(masses, -1, 0).copy())
 
 
-def condition(estimates: Estimates, device: Device, sample: Sample, subjects: pd.Index) -> Posteriors:
+class Persons(NamedTuple):
+    """Their posteriors given each node of the `sites`. Without sites there is one."""
+
+    each: list[Posteriors]
+    sites: SitePosterior | None = None
+
+    @property
+    def subjects(self) -> pd.Index:
+        return self.each[0].subjects
+
+    @property
+    def chances(self) -> np.ndarray:
+        """[node, person]"""
+        sample = self.each[0].sample
+        return self.sites.chances[:, sample.site] if self.sites else np.ones((1, sample.size))
+
+    @property
+    def classes(self) -> np.ndarray:
+        return np.einsum("qi,qik->ik", self.chances, [own.classes for own in self.each])
+
+
+def within_sites(sites: SitePosterior, device: Device, sample: Sample, subjects: pd.Index) -> Persons:
+    return Persons(
+        [condition(sites.estimates, device, sample, subjects, own) for own in sites.factors], sites
+    )
+
+
+def learn_sites(estimates: Estimates, device: Device, sample: Sample, least_nodes: int) -> SitePosterior:
+    """From these persons alone. One who lacks a membership covariate says nothing of their site."""
+    count = max(_SITE_NODES[estimates.model.site_factors], least_nodes)
+    if not _has_outcomes(sample):
+        return SitePosterior.from_prior(estimates, sample.sites, count)
+    is_known = np.isfinite(class_priors(estimates.values, sample)).all(axis=1)
+    layout, sample = (
+        plain_layout(estimates.slots),
+        replace(_with_any_covariates(sample), weights=1.0 * is_known),
+    )
+    (objective,) = make_objectives(layout, [sample], device)
+    point = objective.at(
+        layout.free(estimates.raw @ layout.from_raw.T), (*_nodes(layout.within_site.model), count)
+    )
+    assert isinstance(point, SitePoint)
+    return SitePosterior.from_integrals(estimates, layout, point.integrals)
+
+
+def condition(
+    estimates: Estimates,
+    device: Device,
+    sample: Sample,
+    subjects: pd.Index,
+    factors: np.ndarray | None = None,
+) -> Posteriors:
     """For any persons, of whom some or all may have no outcomes."""
-    classes, size = class_priors(estimates.values, sample), len(estimates.model.effects)
+    model, values = estimates.model, estimates.values
+    logits = None if factors is None else site_effects(model, values, factors[sample.site])[1]
+    classes, size = class_priors(values, sample, logits), len(model.effects)
     means, covariances = np.zeros((*classes.shape, size)), np.tile(np.eye(size), (*classes.shape, 1, 1))
-    if sample.rows or (sample.distal is not None and not np.isnan(sample.distal).all()):
-        unknown = np.isnan(classes)
-        if unknown.any():
-            design = sample.designs["membership"]
-            known = replace(design, fixed=np.nan_to_num(design.fixed))
-            sample = replace(sample, designs={**sample.designs, "membership": known})
-        posterior, moments = _by_person(estimates, device, sample, _summarise)
+    if _has_outcomes(sample):
+        unknown, sample = np.isnan(classes), _with_any_covariates(sample)
+        posterior, moments = _by_person(estimates, device, sample, factors, _summarise)
         classes = np.where(unknown, np.nan, posterior)
         for index, span in _spans(estimates).items():
             means[..., span], covariances[..., span, span] = moments[index]
-    return Posteriors(estimates, device, sample, subjects, classes, means, covariances)
+    return Posteriors(estimates, device, sample, subjects, classes, means, covariances, factors)
+
+
+def _has_outcomes(sample: Sample) -> bool:
+    return bool(sample.rows or (sample.distal is not None and not np.isnan(sample.distal).all()))
+
+
+def _with_any_covariates(sample: Sample) -> Sample:
+    """With zeros for the missing ones of membership."""
+    if not (design := sample.designs.get("membership")):
+        return sample
+    return replace(
+        sample, designs={**sample.designs, "membership": replace(design, fixed=np.nan_to_num(design.fixed))}
+    )
+
+
+def _nodes(model: Model) -> Nodes:
+    *sizes, row_effect = dimensions(model)
+    return (*(_NODES[size] for size in sizes), _ROW_NODES if row_effect else 1)
 
 
 def _spans(estimates: Estimates) -> dict[int, slice]:
@@ -144,10 +227,20 @@ def _masses(
     return jax.nn.softmax(lax.map(log_ratio, nodes) + jnp.log(normal)[:, None, None], axis=0)
 
 
+_JOBS = (_summarise, _masses)
+
+
+def _of_tiles(panel: Panel, params: Array, rules: Rules, shared: tuple, own: tuple, *, job: int) -> Any:
+    return over_tiles(
+        lambda tile, at, its: (_JOBS[job](tile, at, rules, *shared, *its), ()), panel, params, own
+    )[0]
+
+
 def _by_person(
     estimates: Estimates,
     device: Device,
     sample: Sample,
+    factors: np.ndarray | None,
     function: Callable,
     shared: tuple = (),
     own: tuple = (),
@@ -158,16 +251,31 @@ def _by_person(
     `own` and the results lead with the person; the function sees and gives them with their axes reversed.
     It needs no derivatives, and so compiles far sooner than a fit's programs.
     """
-    model, layout = estimates.model, plain_layout(estimates.slots)
-    *sizes, row_effect = dimensions(model)
-    rules = make_rules(model, (*(_NODES[size] for size in sizes), _ROW_NODES if row_effect else 1))
-    packed = make_panels(layout, [sample], Packing(device.chunk_cells(model.classes), bits=3))
-    persons, calls = [], []
-    for panel, bucket in zip(packed.of_dataset(0), packed.buckets, strict=True):
-        chunks = place_chunks(replace(panel, blocks=panel.blocks[blocks]), device)
-        for chunk, members in zip(chunks, bucket.persons[0], strict=True):
-            arguments = (estimates.raw @ layout.from_raw.T, rules, *shared, *(one[members].T for one in own))
+    model, layout = estimates.model.within_site, plain_layout(estimates.slots)
+    rules, packing = make_rules(model, _nodes(model)), Packing(device.chunk_cells(model.classes), bits=3)
+    params, persons, calls = (estimates.raw @ layout.from_raw.T)[:, layout.inner_params], [], []
+    arguments: tuple
+    if factors is None:
+        packed = make_panels(layout, [sample], packing)
+        for panel, bucket in zip(packed.of_dataset(0), packed.buckets, strict=True):
+            chunks = place_chunks(replace(panel, blocks=panel.blocks[blocks]), device)
+            for chunk, members in zip(chunks, bucket.persons[0], strict=True):
+                arguments = (params, rules, *shared, *(one[members].T for one in own))
+                persons.append(members)
+                calls.append((Program(function, chunk, *arguments), chunk, arguments))
+    else:
+        params = params + np.tensordot(
+            factors @ site_map(estimates.model, estimates.values).T, layout.site_directions, 1
+        )
+        for panel, tiles in calls_of(pack_tiles(layout, [sample], packing), 0):
+            chunk, members = Resident(replace(panel, blocks=panel.blocks[blocks]), device), tiles.ravel()
+            arguments = (
+                params[np.take(sample.site, tiles[:, 0])],
+                rules,
+                shared,
+                tuple(one[members].T for one in own),
+            )
             persons.append(members)
-            calls.append((Program(function, chunk, *arguments), chunk, arguments))
+            calls.append((Program(_of_tiles, chunk, *arguments, job=_JOBS.index(function)), chunk, arguments))
     results = run_all(calls, device.workers)
     return jax.tree.map(lambda *chunks: np.moveaxis(in_order_of_persons(persons, chunks), 0, -1).T, *results)

@@ -1,4 +1,4 @@
-"""Predictions for rows: of the population, and of particular persons."""
+"""Predictions for rows: of the population, and of particular sites and persons."""
 
 from collections.abc import Callable
 from functools import partial
@@ -8,8 +8,9 @@ import pandas as pd
 from scipy.special import ndtr, ndtri
 
 from jaxcount.data.rows import Rows
-from jaxcount.inference.prediction.posteriors import Grid, Posteriors
-from jaxcount.inference.prediction.targets import Designs, Quantity, Target
+from jaxcount.inference.prediction.posteriors import Grid, Persons, Posteriors
+from jaxcount.inference.prediction.targets import Designs, Quantity, Scale, Target
+from jaxcount.inference.sites import SitePosterior
 from jaxcount.likelihood.averages import VALUE
 from jaxcount.likelihood.means import centre_terms
 
@@ -31,13 +32,36 @@ def predict_population(
     return _aligned(target, rows, target.parts(membership=not by_class), usable, by_class, predict)
 
 
+def predict_sites(
+    target: Target, rows: Rows, sites: SitePosterior, site: np.ndarray, by_class: bool, level: float
+) -> pd.DataFrame:
+    """The mean over all persons of each row's `site`; NaN where that is -1."""
+
+    def predict(designs: Designs, own: np.ndarray) -> Columns:
+        scale, chances = target.scale(target.trials(designs)), sites.chances[:, site[own], None]
+        each = [target.population(one, True, by_class) for one in sites.at_each_node(designs, site[own])]
+        pairs = list(zip(chances, each, strict=True))
+        mean = Quantity(
+            np.sum([chance * terms.value for chance, terms in pairs], axis=0),
+            np.sum([chance[..., None] * terms.slopes for chance, terms in pairs], axis=0),
+        )
+        linked = np.array([scale.forward(target.finish(terms)).value for terms in each])
+        centre = (chances * linked).sum(axis=0)
+        variance = (chances * (linked - centre) ** 2).sum(axis=0)
+        variance += target.estimates.errors(scale.forward(target.finish(mean)).slopes) ** 2
+        margin = ndtri((1 + level) / 2) * np.sqrt(variance)
+        return scale.columns(target.finish(mean).value, centre - margin, centre + margin)
+
+    return _aligned(target, rows, target.parts(membership=not by_class), site >= 0, by_class, predict)
+
+
 def predict_persons(
-    target: Target, rows: Rows, posteriors: Posteriors, by_class: bool, level: float
+    target: Target, rows: Rows, persons: Persons, by_class: bool, level: float
 ) -> pd.DataFrame:
     """NaN on the rows of a person who has no posterior."""
-    person = posteriors.subjects.get_indexer(rows.subjects)[rows.person]
-    predict = partial(_person_columns, target, posteriors, person, by_class, level)
-    usable = (person >= 0) & (by_class | np.isfinite(posteriors.classes[person]).all(axis=1))
+    person = persons.subjects.get_indexer(rows.subjects)[rows.person]
+    predict = partial(_person_columns, target, persons, person, by_class, level)
+    usable = (person >= 0) & (by_class | np.isfinite(persons.classes[person]).all(axis=1))
     return _aligned(target, rows, target.parts(membership=False), usable, by_class, predict)
 
 
@@ -66,7 +90,7 @@ def _aligned(
 
 def _person_columns(
     target: Target,
-    posteriors: Posteriors,
+    persons: Persons,
     person: np.ndarray,
     by_class: bool,
     level: float,
@@ -75,16 +99,35 @@ def _person_columns(
 ) -> Columns:
     """The posterior mean of a person's own expectation, and that expectation's posterior quantiles.
 
-    For the quantiles, it is taken as normal within each class, on the scale of its intervals.
+    For the quantiles, it is taken as normal, on the scale of its intervals, given the class and the site.
     """
-    shares, (effects, covariances) = posteriors.classes[person[rows]], posteriors.effects(person[rows])
-    terms = posterior_terms(target, posteriors, person[rows], designs)
-    at_effects = target.moments(designs, np.zeros(covariances.shape[1:]), effects)
-    mixed = terms if by_class else (terms * shares).sum(axis=-1, keepdims=True)
+    person, scale, site = person[rows], target.scale(target.trials(designs)), persons.each[0].sample.site
+    shifted = persons.sites.at_each_node(designs, np.take(site, person)) if persons.sites else [designs]
+    found = (_given_site(target, *own, person, scale) for own in zip(persons.each, shifted, strict=True))
+    # Each ends with the axes [row, class, node].
+    shares, terms, centre, sd = (np.stack(own, axis=-1) for own in zip(*found, strict=True))
+    shares = (np.nan_to_num(shares) + 1e-200) * persons.chances[:, person].T[:, None]
+    if not by_class:
+        shares, terms, centre, sd = (
+            own.reshape(*own.shape[:-2], 1, -1) for own in (shares, terms, centre, sd)
+        )
+    shares = shares / shares.sum(axis=-1, keepdims=True)
+    mixed = (terms * shares).sum(axis=-1)
     estimate = target.finish(Quantity(mixed, np.zeros((*mixed.shape, 0)))).value
+    if target.kind == "positive_mean":
+        # It is given a positive count, which says something of the class.
+        shares = shares * terms[1]
+    flat = [own.reshape(estimate.size, -1) for own in (shares, centre, sd)]
+    limits = (_mixture_quantile(*flat, tail) for tail in ((1 - level) / 2, (1 + level) / 2))  # type: ignore[call-arg]
+    return scale.columns(estimate, *(own.reshape(estimate.shape) for own in limits))
 
-    scale = target.scale(target.trials(designs))
-    central = target.averages(at_effects, slopes=True)
+
+def _given_site(
+    target: Target, posteriors: Posteriors, designs: Designs, person: np.ndarray, scale: Scale
+) -> tuple[np.ndarray, ...]:
+    """By row and class: its chance, the mean's terms, and the centre and SD on the `scale`."""
+    effects, covariances = posteriors.effects(person)
+    central = target.averages(target.moments(designs, np.zeros(covariances.shape[1:]), effects), slopes=True)
     by_effect, by_parameter = (
         scale.forward(target.finish(Quantity(central[VALUE], slopes)))
         for slopes in (
@@ -93,15 +136,13 @@ def _person_columns(
         )
     )
     variance = np.einsum("rke,rkef,rkf->rk", by_effect.slopes, covariances, by_effect.slopes)
-    centre = by_effect.value
     sd = np.sqrt(np.abs(variance) + target.estimates.errors(by_parameter.slopes) ** 2)
-    if target.kind == "positive_mean":
-        # It is given a positive count, which says something of the class.
-        shares = shares * terms[1]
-    tails = ((1 - level) / 2, (1 + level) / 2)
-    if by_class:
-        return scale.columns(estimate, *(centre + ndtri(tail) * sd for tail in tails))
-    return scale.columns(estimate, *(_mixture_quantile(shares, centre, sd, tail) for tail in tails))
+    return (
+        posteriors.classes[person],
+        posterior_terms(target, posteriors, person, designs),
+        by_effect.value,
+        sd,
+    )
 
 
 def posterior_terms(

@@ -6,6 +6,7 @@ A row's mean depends on the parameters through a few moments, so the chain rule 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,8 +15,9 @@ from scipy.special import expit, ndtri, softmax
 from jaxcount.errors import InputError
 from jaxcount.inference.estimates import Estimates
 from jaxcount.likelihood import means
-from jaxcount.likelihood.averages import LOG_DISPERSION, VALUE
+from jaxcount.likelihood.averages import LOG_DISPERSION, VALUE, trapezoid
 from jaxcount.model.design import Coding, Design
+from jaxcount.model.sites import site_design
 from jaxcount.model.spec import Model, Outcome, Values
 
 KINDS = ("mean", "nonzero", "positive_mean", "share", "latent", "distal")
@@ -26,6 +28,14 @@ _SLOPES_AT_ONCE, _MOMENTS = 1 << 19, 10
 # Nearer to 1 than this, a chance or a mean among positives is within the error of its integral.
 _NEAR_ONE = 1e-7
 _LEAST = 1e-300
+
+
+@dataclass(frozen=True)
+class ShiftedDesign(Design):
+    """With a site's estimated effects in its offset. For membership, that has a column for each class."""
+
+    # [row, ..., axis]
+    offset_slopes: np.ndarray
 
 
 class Quantity(NamedTuple):
@@ -106,6 +116,8 @@ class Target:
     kind: str
     # The repeated outcome that is predicted.
     focus: str = "count"
+    # Whether an average over the persons is one over the sites too.
+    over_sites: bool = True
 
     def __post_init__(self) -> None:
         model = self.model
@@ -181,19 +193,24 @@ class Target:
     def population(self, designs: Designs, averaged: bool, by_class: bool) -> Quantity:
         """[term, row, class]: averaged over the person effects, or with those at zero."""
         covariances = means.effect_covariances(self.estimates.values) * averaged
-        averages = self.averages(self.moments(designs, covariances), slopes=True)
+        over_sites = averaged and self.over_sites
+        averages = self.averages(self.moments(designs, covariances, over_sites=over_sites), slopes=True)
         terms = Quantity(averages[VALUE], self.parameter_slopes(averages, designs, averaged))
-        return terms if by_class else terms.mix(self.shares(designs))
+        return terms if by_class else terms.mix(self.shares(designs, over_sites))
 
     def finish(self, terms: Quantity) -> Quantity:
         return terms.take(0).over(terms.take(1)) if self.kind == "positive_mean" else terms.take(0)
 
     def moments(
-        self, designs: Designs, covariances: np.ndarray, effects: np.ndarray | None = None
+        self,
+        designs: Designs,
+        covariances: np.ndarray,
+        effects: np.ndarray | None = None,
+        over_sites: bool = False,
     ) -> np.ndarray:
         """[moment, row, class]"""
         return means.row_moments(
-            self.model, self.estimates.values, designs, self.outcome, covariances, effects
+            self.model, self.estimates.values, designs, self.outcome, covariances, effects, over_sites
         )
 
     def averages(self, moments: np.ndarray, slopes: bool = False) -> np.ndarray:
@@ -213,8 +230,16 @@ class Target:
             for column, effect in zip(designs[first].random.T, self.model.effects_of(first), strict=True):
                 change = changes["covariances"][:, effect, self.model.effects_of(second)]
                 paths.append((moment, column[:, None] * designs[second].random, change))
+            if self.over_sites and self.model.site_effects:
+                left, right = (site_design(self.model, part, designs[part]) for part in (first, second))
+                for column, change in zip(left.T, changes["site covariances"].swapaxes(0, 1), strict=True):
+                    paths.append((moment, column[:, None] * right, change))
         inputs = np.concatenate([averages[moment].mT[..., None] * rows for moment, rows, _ in paths], axis=-1)
-        return (inputs @ np.concatenate([change for _, _, change in paths], axis=1)).swapaxes(1, 2)
+        slopes = (inputs @ np.concatenate([change for _, _, change in paths], axis=1)).swapaxes(1, 2)
+        for centre, part in means.centre_terms(self.outcome):
+            if isinstance(design := designs[part], ShiftedDesign):
+                slopes = slopes + averages[centre][..., None] * design.offset_slopes[:, None]
+        return slopes
 
     def effect_slopes(self, averages: np.ndarray, designs: Designs) -> np.ndarray:
         """[term, row, class, effect]"""
@@ -225,12 +250,22 @@ class Target:
             )
         return slopes
 
-    def shares(self, designs: Designs) -> Quantity:
+    def shares(self, designs: Designs, over_sites: bool) -> Quantity:
         """[row, class]: the chance of each class, given the membership covariates."""
-        design = designs["membership"].fixed if "membership" in designs else np.ones((1, 1))
-        shares = softmax(design @ self.estimates.values.coefficients["membership"].T, axis=1)
-        logits = (design @ self._changes["membership"]).swapaxes(0, 1)
-        return Quantity(shares, shares[..., None] * (logits - shares[:, None] @ logits))
+        design, values, changes = designs.get("membership"), self.estimates.values, self._changes
+        fixed = design.fixed if design else np.ones((1, 1))
+        logits = Quantity(
+            fixed @ values.coefficients["membership"].T, (fixed @ changes["membership"]).swapaxes(0, 1)
+        )
+        if isinstance(design, ShiftedDesign):
+            logits = Quantity(logits.value + design.offset, logits.slopes + design.offset_slopes)
+        total, slopes = np.zeros(()), np.zeros(())
+        for node, weight in zip(*trapezoid(np.ptp(values.site_logits) * over_sites), strict=True):
+            shares = softmax(logits.value + node * values.site_logits, axis=1)
+            moves = logits.slopes + node * changes["site logits"]
+            total = total + weight * shares
+            slopes = slopes + weight * shares[..., None] * (moves - shares[:, None] @ moves)
+        return Quantity(total, slopes)
 
     @cached_property
     def _changes(self) -> dict[str, np.ndarray]:
@@ -242,6 +277,8 @@ class Target:
 
         changes = {
             "covariances": slopes_of(means.effect_covariances),
+            "site covariances": slopes_of(means.site_covariances),
+            "site logits": slopes_of(attrgetter("site_logits")),
             "log dispersion": slopes_of(partial(means.log_dispersions, outcome=self.outcome)),
         }
         for part in (*self.outcome.predictors, "membership"):

@@ -43,6 +43,7 @@ def record_to_json(record: Record) -> Json:
         **{name: getattr(record, name) for name in _SCALARS},
         **({"optimum_number": record.optimum_number} if record.optimum_number > 1 else {}),
         **({"time": record.time} if record.time else {}),
+        **({"n_sites": record.n_sites} if record.n_sites else {}),
         "notes": [anonymous(note) for note in record.notes],
         **{name: table_to_json(getattr(record, name)) for name in _TABLES},
         **({} if record.retention is None else {"retention": table_to_json(record.retention)}),
@@ -59,6 +60,7 @@ def record_from_json(saved: Json) -> dict[str, Any]:
         **{name: kind(saved[name]) for name, kind in _SCALARS.items()},
         "optimum_number": range(1, len(tables["optima"]) + 1).index(saved.get("optimum_number", 1)) + 1,
         "time": str(saved["time"]) if "time" in saved else None,
+        "n_sites": int(saved["n_sites"]) if model.site else 0,
         "notes": tuple(map(str, saved["notes"])),
         "retention": table_from_json(saved["retention"]) if model.timetable else None,
         **tables,
@@ -82,6 +84,7 @@ def _model_to_json(model: Model) -> Json:
     return {
         "family": model.family.name,
         "subject": model.subject,
+        **({"site": model.site} if model.site else {}),
         "correlated": bool(model.correlated),
         "distal_family": model.distal_family.name if model.distal_family else None,
         **({"distal_levels": model.distal_levels} if model.distal_levels else {}),
@@ -122,6 +125,7 @@ def _model_from_json(saved: Json) -> Model:
         outcomes=tuple(_outcomes_from_json(saved, parts)),
         parts=parts,
         subject=saved["subject"],
+        site=saved.get("site"),
         correlated=saved["correlated"],
         distal_levels=tuple(saved.get("distal_levels", ())),
         common=tuple(saved["common"]),
@@ -150,7 +154,7 @@ def _scale(slots: Slots, slot: Slot) -> str:
         return slots.dispersion_of(slot).scale
     if slot.kind == "loading":
         return "cholesky" if slots.direct is None else "root" if slot.is_sd else "angle"
-    return "identity"
+    return "cholesky" if slot.part == "site" else "identity"
 
 
 def _places(slots: Slots) -> dict[tuple[int, str, str, str], tuple[int, int]]:

@@ -1,0 +1,327 @@
+"""The log-likelihood of persons within sites: for each site, an integral of its persons' likelihoods.
+
+Given a site's factors, its persons have the model within a site, at params that are shifted in proportion.
+So with u = (1, factors), those params are `sum(u[a] * (origins[a] + bases[a] @ free))`.
+"""
+
+from copy import copy
+from dataclasses import dataclass, field
+from functools import cached_property
+from operator import attrgetter
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import logsumexp
+
+from jaxcount.estimation.chunks import Chunks
+from jaxcount.estimation.devices import Device
+from jaxcount.estimation.evaluators import Request, evaluate_all
+from jaxcount.estimation.objective import Curvature, Objective, Point
+from jaxcount.estimation.placement import Placement, product_grid
+from jaxcount.estimation.rules import LEAST_SITE_NODES, Nodes
+from jaxcount.likelihood.mixture import Evaluation, Modes
+from jaxcount.model.layout import Layout
+from jaxcount.model.samples import Sample
+from jaxcount.model.sites import site_map
+
+# How far five nodes may be off, in their SDs: while climbing, and for the information. In a large site that is
+# a small difference of large terms.
+_NEAR, _VERY_NEAR = 0.3, 0.05
+_MOST_PASSES = 15
+# In standardised params: the longest step of a site's nodes, and the longest move that they follow.
+_LONGEST_STEP, _LONGEST_FOLLOWED = 2.0, 0.5
+# Of a log-likelihood, as nodes move.
+_NOISE = 1e-3
+
+
+class SiteIntegrals(NamedTuple):
+    free: np.ndarray
+    placement: Placement
+    # [node, site, factor], and the posterior's chances [node, site].
+    factors: np.ndarray
+    chances: np.ndarray
+    # [site], without constants.
+    logliks: np.ndarray
+    # [node, site, free], given the factors.
+    scores: np.ndarray
+    # For each node and chunk.
+    results: list[list[Evaluation]]
+
+    @property
+    def site_scores(self) -> np.ndarray:
+        return np.einsum("qs,qsf->sf", self.chances, self.scores)
+
+    @property
+    def means(self) -> np.ndarray:
+        """[site, factor]"""
+        return np.einsum("qs,qsd->sd", self.chances, self.factors)
+
+    @property
+    def mean_slopes(self) -> np.ndarray:
+        """[site, factor, free]: the slope of a posterior mean is its covariance with the score."""
+        return np.einsum("qs,qsd,qsf->sdf", self.chances, self.factors - self.means, self.scores)
+
+
+@dataclass(frozen=True)
+class SitePoint(Point):
+    integrals: SiteIntegrals
+    # Each person's.
+    site: np.ndarray
+    site_constants: np.ndarray
+
+    @cached_property
+    def logliks(self) -> np.ndarray:
+        return self.integrals.logliks + self.site_constants
+
+    @cached_property
+    def posterior(self) -> np.ndarray:
+        given = [self.chunks.by_person(own, attrgetter("posterior")) for own in self.integrals.results]
+        mixed = np.einsum("qi,qik->ik", self.integrals.chances[:, self.site], np.nan_to_num(given))
+        return mixed[:, : self.chunks.model.classes]
+
+
+@dataclass
+class _Memory:
+    """Of one climb: by the count of the sites' nodes, the last integrals."""
+
+    last: dict[int, tuple[Nodes, SiteIntegrals]] = field(default_factory=dict)
+    evaluations: int = 0
+
+
+class SiteObjective(Objective):
+    """With one node for the sites, they are left out."""
+
+    def __init__(self, layout: Layout, sample: Sample, device: Device, chunks: Chunks) -> None:
+        super().__init__(layout, sample, device, chunks)
+        self._site, self._memory = np.asarray(sample.site), _Memory()
+        self._is_warm = False
+        self._site_constants = np.bincount(self._site, sample.weights * chunks.constants)
+        # A tile's first person is real unless all are padding, which weighs nothing in any site.
+        self._tile_sites = [self._site[chunk.persons.reshape(chunk.tiles, -1)[:, 0]] for chunk in chunks.each]
+        tiles = np.concatenate(self._tile_sites)
+        self._by_site = np.argsort(tiles, kind="stable")
+        self._firsts = np.searchsorted(tiles[self._by_site], np.arange(sample.sites))
+
+        raw = np.concatenate([layout.raw(np.zeros((1, layout.n_free))), np.moveaxis(layout.raw_basis, -1, 0)])
+        maps = site_map(layout.model, layout.slots.values(raw))
+        shifts = np.einsum("fed,ekp->dkpf", maps, self._with_room(layout.site_directions))
+        self._origins = np.concatenate([chunks.params.origin[None], shifts[..., 0]])
+        self._bases = np.concatenate([chunks.params.basis[None], shifts[..., 1:]])
+
+    @property
+    def weights(self) -> np.ndarray:
+        return np.ones(self.sample.sites)
+
+    def warmed(self) -> "SiteObjective":
+        warm = copy(self)
+        warm._memory, warm._is_warm = _Memory(), True
+        return warm
+
+    @property
+    def evaluations(self) -> int:
+        return self._memory.evaluations
+
+    def thinned(self) -> None:
+        return None
+
+    def at(self, free: np.ndarray, nodes: Nodes) -> SitePoint:
+        found = self._integrate(free, nodes, _NEAR)
+        gradient, loglik = found.site_scores.sum(axis=0), float(found.logliks.sum() + self._constant)
+        if not (np.isfinite(loglik) and np.isfinite(gradient).all()):
+            loglik = -np.inf
+        elif self._is_warm:
+            self._memory.last[nodes[-1]] = nodes, found
+        self._memory.evaluations += 1
+        central, rounding = found.results[len(found.results) // 2], self._rounding + _NOISE
+        return SitePoint(
+            free,
+            nodes,
+            loglik,
+            gradient,
+            rounding,
+            self._chunks,
+            central,
+            found,
+            self._site,
+            self._site_constants,
+        )
+
+    def curvature(self, free: np.ndarray, nodes: Nodes) -> Curvature:
+        """Louis's formula again: the information given the factors, less the variance of the scores."""
+        found, model = self._integrate(free, nodes, _VERY_NEAR), self.layout.model
+        gaps = ((found.scores - found.site_scores) * np.sqrt(found.chances)[..., None]).reshape(-1, len(free))
+        information = -gaps.T @ gaps
+        logits = len(self.layout.coefficients["membership"])
+        bases, logit_bases = np.split(self._bases, [-logits], axis=2)
+        membership = self.layout.membership_design(self.sample)
+        masses, means, squares = (np.zeros(()) for _ in range(3))
+        for factors, chances, first in zip(found.factors, found.chances, found.results, strict=True):
+            u = _with_ones(factors)
+            (results,) = self._run(self._params(free, factors[None]), nodes, [_modes(first)], "second_order")
+            weights = np.einsum("s,sa,sb->abs", chances, u, u)
+            summed = np.tensordot(
+                weights, np.nan_to_num(self._sum_tiles([own.hessians for own in results])), 1
+            )
+            information -= (bases.mT[:, None] @ summed @ bases).sum(axis=(0, 1, 2))
+            if model.classes > 1:
+                own = u[self._site].T[:, None, :, None]
+                scores = np.nan_to_num(self._chunks.by_person(results, attrgetter("scores"))).swapaxes(0, 1)
+                each = (
+                    (own * (rows @ basis)).sum(axis=0)
+                    for rows, basis in ((scores, bases), (membership, logit_bases))
+                )
+                information += self._of_classes(results, *each, self.sample.weights * chances[self._site])[0]
+            # A class that the data rule out keeps the nodes' own chances.
+            posterior = self._chunks.by_person(results, attrgetter("posterior"))[:, : model.classes] + 1e-200
+            mass, (mean, covariance) = (
+                (chances[self._site, None] * posterior)[..., None],
+                self._effect_moments(results),
+            )
+            masses, means = masses + mass, means + mass * np.nan_to_num(mean)
+            squares = squares + mass[..., None] * np.nan_to_num(
+                covariance + mean[..., None] * mean[:, :, None]
+            )
+        means = means / masses
+        moments = means, squares / masses[..., None] - means[..., None] * means[:, :, None]
+        scores = found.site_scores
+        return Curvature((information + information.T) / 2, lambda: scores, lambda: moments)
+
+    def information_between(self, point: SitePoint) -> np.ndarray:
+        """[free, free]: the part that comes from comparing sites, which fixed site effects would take away.
+
+        With H the curvature of a site's log-likelihood in its effects, C that between those and the
+        parameters, and V their covariance, it is the sum of C' inverse(H + H V H) C.
+        """
+        layout, size, step = self.layout, len(self.layout.model.site_effects), 1e-4
+        maps = site_map(layout.model, layout.slots.values(layout.raw(point.free)))
+        # Along unit effects, which unlike the factors stay in view where a variance is zero.
+        units = np.eye(*maps.shape)
+        if layout.model.has_site_logits:
+            units[size:, size] = maps[size:, size] / (np.linalg.norm(maps[size:, size]) or 1)
+        directions = self._with_room(np.tensordot(units.T, layout.site_directions, 1))
+        lengths = np.linalg.norm(directions, axis=(1, 2)) + 1e-12
+        directions, loadings = directions / lengths[:, None, None], lengths[:, None] * (units.T @ maps)
+        centre = self._params(point.free, point.integrals.means[None])
+        params = np.concatenate([centre, centre + step * directions[:, None]])
+        here, *moved = self._gradients(self._run(params, point.nodes, [_modes(point.results)] * len(params)))
+        changes = (here - np.array(moved)) / step
+        crossed = np.einsum("dskp,kpf->sdf", changes, self._bases[0])
+        own = np.einsum("dskp,ekp->sde", changes, directions)
+        curvatures, axes = np.linalg.eigh((own + own.mT) / 2)
+        # A site may say nothing of an effect, as when all its persons have one treatment.
+        root = (
+            axes
+            / np.sqrt(np.where(curvatures > 1e-3 * np.abs(curvatures).mean(), curvatures, np.inf))[:, None]
+        )
+        spread = (axes * np.sqrt(np.maximum(curvatures, 0))[:, None]).mT @ loadings
+        whitened = root.mT @ crossed
+        return (whitened.mT @ np.linalg.solve(np.eye(len(loadings)) + spread @ spread.mT, whitened)).sum(
+            axis=0
+        )
+
+    def _integrate(self, free: np.ndarray, nodes: Nodes, tolerance: float) -> SiteIntegrals:
+        count, earlier = nodes[-1], self._memory.last.get(nodes[-1])
+        grid, tolerance = (
+            product_grid(count, len(self._bases) - 1),
+            tolerance * np.sqrt(count / LEAST_SITE_NODES),
+        )
+        placement, modes = self._first_placement(free, count, tolerance)
+        shifts = (self._origins + self._bases @ free)[1:]
+        # An evaluation at these very parameters may be near enough already.
+        known = (
+            earlier[1] if earlier and earlier[0] == nodes and np.array_equal(earlier[1].free, free) else None
+        )
+        placement = known.placement if known else placement
+        for number in range(_MOST_PASSES):
+            factors = placement.factors(grid)
+            results = (
+                known.results
+                if known and not number
+                else self._run(self._params(free, factors), nodes, modes)
+            )
+            logliks = np.array([self._sum_tiles(self._tile_logliks(own)) for own in results])
+            gradients = self._gradients(results)
+            is_lost = ~np.isfinite(logliks + gradients.sum(axis=(2, 3)))
+            gradients[is_lost], masses = 0, np.where(is_lost, -np.inf, logliks + placement.log_weights(grid))
+            totals = logsumexp(masses, axis=0)
+            if not np.isfinite(totals).all():
+                chances = np.zeros_like(masses)
+                break
+            chances = np.exp(masses - totals)
+            slopes = np.einsum("qskp,dkp->qsd", gradients, shifts) - factors
+            # Under several peaks, nodes may swing between them, so each pass asks less and moves less.
+            patience = 1 + max(number - 3, 0) / 2
+            reach = shifts.reshape(len(shifts), -1).T * patience / _LONGEST_STEP
+            better = count > 1 and placement.improved(grid, chances, slopes, tolerance * patience, reach)
+            if not better or number == _MOST_PASSES - 1:
+                break
+            placement, modes = better, self._starts(results)
+        scores = (
+            _with_ones(factors)[..., None] * np.tensordot(gradients, self._bases, ((2, 3), (1, 2)))
+        ).sum(axis=2)
+        return SiteIntegrals(free, placement, factors, chances, totals, scores, results)
+
+    def _first_placement(
+        self, free: np.ndarray, count: int, tolerance: float
+    ) -> tuple[Placement, list[list[Modes]]]:
+        """From the last evaluation, if it can show the way; and where the persons' modes were then."""
+        model, last = self.layout.model, self._memory.last
+        placement = Placement.on_prior(self.sample.sites, model.site_factors)
+        modes = [[chunk.zero_modes for chunk in self._chunks.each]] * count**model.site_factors
+        # Where a posterior can have several peaks, a new rule or a far move looks for them all again.
+        has_peaks = model.classes > 1 or bool(model.inflation_parts)
+        own = count if count in last or has_peaks else max(last, default=1)
+        if own not in last or (own == 1 and count > 1):
+            return placement, modes
+        earlier = last[own][1]
+        if has_peaks and np.abs(free - earlier.free).max() > _LONGEST_FOLLOWED:
+            return placement, modes
+        if count > 1:
+            moves = np.clip(earlier.mean_slopes @ (free - earlier.free), -2, 2)
+            placement = earlier.placement.following(earlier.means + moves, tolerance / 2)
+        return placement, self._starts(earlier.results) if own == count else modes
+
+    def _starts(self, results: list[list[Evaluation]]) -> list[list[Modes]]:
+        """Where a person's posterior can have two peaks, the one found must not depend on earlier calls."""
+        if self.layout.model.inflation_parts:
+            return [[chunk.zero_modes for chunk in self._chunks.each]] * len(results)
+        return list(map(_modes, results))
+
+    def _params(self, free: np.ndarray, factors: np.ndarray) -> np.ndarray:
+        """[node, site, class, parameter]"""
+        return np.tensordot(_with_ones(factors), self._origins + self._bases @ free, 1)
+
+    def _run(
+        self, params: np.ndarray, nodes: Nodes, modes: list[list[Modes]], order: str = "first_order"
+    ) -> list[list[Evaluation]]:
+        chunks = self._chunks.each
+        calls = [
+            (getattr(chunk, order), chunk.data, Request(0, at_node[sites], start))
+            for at_node, own in zip(params, modes, strict=True)
+            for chunk, sites, start in zip(chunks, self._tile_sites, own, strict=True)
+        ]
+        results = evaluate_all(calls, nodes[:-1], self._chunks.workers)
+        return [results[first : first + len(chunks)] for first in range(0, len(results), len(chunks))]
+
+    def _tile_logliks(self, results: list[Evaluation]) -> list[np.ndarray]:
+        pairs = zip(results, self._chunks.each, strict=True)
+        return [(own.loglik * chunk.weights).reshape(chunk.tiles, -1).sum(axis=1) for own, chunk in pairs]
+
+    def _gradients(self, results: list[list[Evaluation]]) -> np.ndarray:
+        """[node, site, class, parameter]"""
+        return np.array([self._sum_tiles([own.gradient for own in of_node]) for of_node in results])
+
+    def _sum_tiles(self, values: list[np.ndarray]) -> np.ndarray:
+        """[site, ...], from each chunk's [tile, ...]."""
+        return np.add.reduceat(np.concatenate(values)[self._by_site], self._firsts)
+
+    def _with_room(self, directions: np.ndarray) -> np.ndarray:
+        return np.pad(directions, ((0, 0), (0, self.room - directions.shape[1]), (0, 0)))
+
+
+def _with_ones(factors: np.ndarray) -> np.ndarray:
+    return np.concatenate([np.ones_like(factors[..., :1]), factors], axis=-1)
+
+
+def _modes(results: list[Evaluation]) -> list[Modes]:
+    return [result.modes for result in results]
