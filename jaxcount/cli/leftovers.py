@@ -10,6 +10,7 @@ _MARKS = {
     "final.html": b'class="jaxcount"',
     "enumeration.csv": b"vlmr_p",
     "retention.csv": b"retention,observed,share",
+    "site_effects.csv": b"term,estimate,sd",
     "sensitivity.csv": b"delta_against",
     "conditional_shares.csv": b"given_class",
     "predictions.csv": b"ci_high",

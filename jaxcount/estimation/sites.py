@@ -8,7 +8,6 @@ from copy import copy
 from dataclasses import dataclass, field
 from functools import cached_property
 from operator import attrgetter
-from typing import NamedTuple
 
 import numpy as np
 from scipy.special import logsumexp
@@ -17,35 +16,47 @@ from jaxcount.estimation.chunks import Chunks
 from jaxcount.estimation.devices import Device
 from jaxcount.estimation.evaluators import Request, evaluate_all
 from jaxcount.estimation.objective import Curvature, Objective, Point
-from jaxcount.estimation.placement import Placement, product_grid
+from jaxcount.estimation.placement import Placement, product_grid, shortened
 from jaxcount.estimation.rules import LEAST_SITE_NODES, Nodes
-from jaxcount.likelihood.mixture import Evaluation, Modes
+from jaxcount.likelihood.mixture import Evaluation
 from jaxcount.model.layout import Layout
 from jaxcount.model.samples import Sample
 from jaxcount.model.sites import site_map
 
-# How far five nodes may be off, in their SDs: while climbing, and for the information. In a large site that is
-# a small difference of large terms.
+# How far five nodes may be off, in their SDs: while climbing, and for the information. In a large site,
+# that is a small difference of large terms.
 _NEAR, _VERY_NEAR = 0.3, 0.05
-_MOST_PASSES = 15
+_MOST_PASSES, _STEPS_TO_A_PEAK = 15, 4
+# In a factor's SDs: no other peak is so far from the first.
+_FARTHEST = 8.0
 # In standardised params: the longest step of a site's nodes, and the longest move that they follow.
 _LONGEST_STEP, _LONGEST_FOLLOWED = 2.0, 0.5
 # Of a log-likelihood, as nodes move.
 _NOISE = 1e-3
 
 
-class SiteIntegrals(NamedTuple):
+@dataclass(frozen=True)
+class SiteIntegrals:
     free: np.ndarray
+    nodes: Nodes
     placement: Placement
-    # [node, site, factor], and the posterior's chances [node, site].
+    # These lead with [node, site]: the factors; the logarithm of each node's part of the site's likelihood,
+    # without constants; its slopes in the factors; and the scores in the free parameters, given the factors.
     factors: np.ndarray
-    chances: np.ndarray
-    # [site], without constants.
-    logliks: np.ndarray
-    # [node, site, free], given the factors.
+    masses: np.ndarray
+    slopes: np.ndarray
     scores: np.ndarray
     # For each node and chunk.
     results: list[list[Evaluation]]
+
+    @cached_property
+    def logliks(self) -> np.ndarray:
+        return logsumexp(self.masses, axis=0)
+
+    @cached_property
+    def chances(self) -> np.ndarray:
+        """[node, site]"""
+        return np.exp(self.masses - np.nan_to_num(self.logliks))
 
     @property
     def site_scores(self) -> np.ndarray:
@@ -84,7 +95,7 @@ class SitePoint(Point):
 class _Memory:
     """Of one climb: by the count of the sites' nodes, the last integrals."""
 
-    last: dict[int, tuple[Nodes, SiteIntegrals]] = field(default_factory=dict)
+    last: dict[int, SiteIntegrals] = field(default_factory=dict)
     evaluations: int = 0
 
 
@@ -130,7 +141,7 @@ class SiteObjective(Objective):
         if not (np.isfinite(loglik) and np.isfinite(gradient).all()):
             loglik = -np.inf
         elif self._is_warm:
-            self._memory.last[nodes[-1]] = nodes, found
+            self._memory.last[nodes[-1]] = found
         self._memory.evaluations += 1
         central, rounding = found.results[len(found.results) // 2], self._rounding + _NOISE
         return SitePoint(
@@ -157,7 +168,7 @@ class SiteObjective(Objective):
         masses, means, squares = (np.zeros(()) for _ in range(3))
         for factors, chances, first in zip(found.factors, found.chances, found.results, strict=True):
             u = _with_ones(factors)
-            (results,) = self._run(self._params(free, factors[None]), nodes, [_modes(first)], "second_order")
+            (results,) = self._run(self._params(free, factors[None]), nodes, [first], "second_order")
             weights = np.einsum("s,sa,sb->abs", chances, u, u)
             summed = np.tensordot(
                 weights, np.nan_to_num(self._sum_tiles([own.hessians for own in results])), 1
@@ -203,7 +214,7 @@ class SiteObjective(Objective):
         directions, loadings = directions / lengths[:, None, None], lengths[:, None] * (units.T @ maps)
         centre = self._params(point.free, point.integrals.means[None])
         params = np.concatenate([centre, centre + step * directions[:, None]])
-        here, *moved = self._gradients(self._run(params, point.nodes, [_modes(point.results)] * len(params)))
+        here, *moved = self._gradients(self._run(params, point.nodes, [point.results] * len(params)))
         changes = (here - np.array(moved)) / step
         crossed = np.einsum("dskp,kpf->sdf", changes, self._bases[0])
         own = np.einsum("dskp,ekp->sde", changes, directions)
@@ -220,81 +231,123 @@ class SiteObjective(Objective):
         )
 
     def _integrate(self, free: np.ndarray, nodes: Nodes, tolerance: float) -> SiteIntegrals:
-        count, earlier = nodes[-1], self._memory.last.get(nodes[-1])
-        grid, tolerance = (
-            product_grid(count, len(self._bases) - 1),
-            tolerance * np.sqrt(count / LEAST_SITE_NODES),
-        )
-        placement, modes = self._first_placement(free, count, tolerance)
-        shifts = (self._origins + self._bases @ free)[1:]
-        # An evaluation at these very parameters may be near enough already.
-        known = (
-            earlier[1] if earlier and earlier[0] == nodes and np.array_equal(earlier[1].free, free) else None
-        )
-        placement = known.placement if known else placement
-        for number in range(_MOST_PASSES):
-            factors = placement.factors(grid)
-            results = (
-                known.results
-                if known and not number
-                else self._run(self._params(free, factors), nodes, modes)
+        model, count = self.layout.model, nodes[-1]
+        tolerance *= np.sqrt(count / LEAST_SITE_NODES)
+        if earlier := self._guide(free, count):
+            if earlier.nodes == nodes and np.array_equal(earlier.free, free):
+                return self._settled(earlier, tolerance)
+            grid, changes = (
+                product_grid(earlier.nodes[-1], model.site_factors),
+                earlier.scores @ (free - earlier.free),
             )
-            logliks = np.array([self._sum_tiles(self._tile_logliks(own)) for own in results])
-            gradients = self._gradients(results)
-            is_lost = ~np.isfinite(logliks + gradients.sum(axis=(2, 3)))
-            gradients[is_lost], masses = 0, np.where(is_lost, -np.inf, logliks + placement.log_weights(grid))
-            totals = logsumexp(masses, axis=0)
-            if not np.isfinite(totals).all():
-                chances = np.zeros_like(masses)
-                break
-            chances = np.exp(masses - totals)
-            slopes = np.einsum("qskp,dkp->qsd", gradients, shifts) - factors
-            # Under several peaks, nodes may swing between them, so each pass asks less and moves less.
-            patience = 1 + max(number - 3, 0) / 2
-            reach = shifts.reshape(len(shifts), -1).T * patience / _LONGEST_STEP
-            better = count > 1 and placement.improved(grid, chances, slopes, tolerance * patience, reach)
-            if not better or number == _MOST_PASSES - 1:
-                break
-            placement, modes = better, self._starts(results)
-        scores = (
-            _with_ones(factors)[..., None] * np.tensordot(gradients, self._bases, ((2, 3), (1, 2)))
-        ).sum(axis=2)
-        return SiteIntegrals(free, placement, factors, chances, totals, scores, results)
+            placement = earlier.placement.following(grid, earlier.masses, changes, tolerance / 2)
+            results = earlier.results if earlier.nodes[-1] == count else None
+            return self._settled(self._on_nodes(free, nodes, placement, results), tolerance)
+        prior = Placement.on_prior(self.sample.sites, model.site_factors)
+        found = self._settled(self._on_nodes(free, nodes, prior, None), tolerance)
+        if count > 1 and model.classes > 1 and model.site_effects and (more := self._other_peaks(found)):
+            return self._settled(self._on_nodes(free, nodes, more, None), tolerance)
+        return found
 
-    def _first_placement(
-        self, free: np.ndarray, count: int, tolerance: float
-    ) -> tuple[Placement, list[list[Modes]]]:
-        """From the last evaluation, if it can show the way; and where the persons' modes were then."""
+    def _guide(self, free: np.ndarray, count: int) -> SiteIntegrals | None:
+        """An earlier evaluation, if it shows the way."""
         model, last = self.layout.model, self._memory.last
-        placement = Placement.on_prior(self.sample.sites, model.site_factors)
-        modes = [[chunk.zero_modes for chunk in self._chunks.each]] * count**model.site_factors
+        if model.classes == 1 and not model.inflation_parts:
+            return last.get(count) or (last[max(last)] if min(count, max(last, default=1)) > 1 else None)
         # Where a posterior can have several peaks, a new rule or a far move looks for them all again.
-        has_peaks = model.classes > 1 or bool(model.inflation_parts)
-        own = count if count in last or has_peaks else max(last, default=1)
-        if own not in last or (own == 1 and count > 1):
-            return placement, modes
-        earlier = last[own][1]
-        if has_peaks and np.abs(free - earlier.free).max() > _LONGEST_FOLLOWED:
-            return placement, modes
-        if count > 1:
-            moves = np.clip(earlier.mean_slopes @ (free - earlier.free), -2, 2)
-            placement = earlier.placement.following(earlier.means + moves, tolerance / 2)
-        return placement, self._starts(earlier.results) if own == count else modes
+        earlier = last.get(count)
+        return earlier if earlier and np.abs(free - earlier.free).max() <= _LONGEST_FOLLOWED else None
 
-    def _starts(self, results: list[list[Evaluation]]) -> list[list[Modes]]:
-        """Where a person's posterior can have two peaks, the one found must not depend on earlier calls."""
-        if self.layout.model.inflation_parts:
-            return [[chunk.zero_modes for chunk in self._chunks.each]] * len(results)
-        return list(map(_modes, results))
+    def _settled(self, found: SiteIntegrals, tolerance: float) -> SiteIntegrals:
+        grid = product_grid(found.nodes[-1], self.layout.model.site_factors)
+        for number in range(_MOST_PASSES if found.nodes[-1] > 1 else 0):
+            # Nodes may swing between two places, so later passes ask less and move less.
+            patience = 1 + max(number - 3, 0) / 2
+            limits = tolerance * patience, self._reach(found.free) * patience
+            is_finite = np.isfinite(found.logliks).all()
+            if not (
+                better := is_finite and found.placement.improved(grid, found.masses, found.slopes, *limits)
+            ):
+                break
+            found = self._on_nodes(found.free, found.nodes, better, found.results)
+        return found
+
+    def _on_nodes(
+        self, free: np.ndarray, nodes: Nodes, placement: Placement, earlier: list[list[Evaluation]] | None
+    ) -> SiteIntegrals:
+        grid = product_grid(nodes[-1], self.layout.model.site_factors)
+        factors = placement.factors(grid)
+        results = self._run(self._params(free, factors), nodes, earlier)
+        heights, slopes, scores = self._at_factors(free, factors, results)
+        masses = heights + placement.log_weights(grid)
+        return SiteIntegrals(free, nodes, placement, factors, masses, slopes, scores, results)
+
+    def _at_factors(
+        self, free: np.ndarray, factors: np.ndarray, results: list[list[Evaluation]]
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """By node and site: the log-likelihood, the log posterior's slopes in the factors, and the scores."""
+        logliks = np.array([self._sum_tiles(self._tile_logliks(own)) for own in results])
+        gradients = self._gradients(results)
+        is_lost = ~np.isfinite(logliks + gradients.sum(axis=(2, 3)))
+        logliks[is_lost], gradients[is_lost] = -np.inf, 0
+        slopes = np.tensordot(gradients, self._shifts(free), ((2, 3), (1, 2))) - factors
+        return (
+            logliks,
+            slopes,
+            np.vecmat(_with_ones(factors), np.tensordot(gradients, self._bases, ((2, 3), (1, 2)))),
+        )
+
+    def _other_peaks(self, found: SiteIntegrals) -> Placement | None:
+        """A site's outcomes may be those of one class, or of another with a site effect that makes up the gap."""
+        free, model, (centre, root, _) = found.free, self.layout.model, found.placement
+        size, logits = len(model.site_effects), len(self.layout.coefficients["membership"])
+        params = self._params(free, np.zeros(model.site_factors))[: model.classes, :-logits]
+        gaps = (params[:, None] - params)[~np.eye(model.classes, dtype=bool)]
+        moves = np.linalg.lstsq(self._shifts(free)[:size, 0, :-logits].T, gaps.T)[0].T
+        moves = np.pad(moves, ((0, 0), (0, model.site_factors - size)))
+        points = (
+            centre
+            + np.vstack([np.zeros(model.site_factors), moves[np.abs(moves).max(axis=1) < _FARTHEST]])[:, None]
+        )
+        if len(points) == 1 or not np.isfinite(found.logliks).all():
+            return None
+        results, best, highest = None, points, np.full(points.shape[:2], -np.inf)
+        for _ in range(_STEPS_TO_A_PEAK):
+            results = self._run(self._params(free, points), found.nodes, results)
+            logliks, slopes, _ = self._at_factors(free, points, results)
+            heights = logliks - (points**2).sum(axis=2) / 2
+            best, highest = (
+                np.where((heights > highest)[..., None], points, best),
+                np.maximum(heights, highest),
+            )
+            points = points + shortened(np.matvec(root @ root.mT, slopes), self._reach(free))
+        return found.placement.with_peaks(best[1:], highest[1:] - highest[0])
+
+    def _shifts(self, free: np.ndarray) -> np.ndarray:
+        """[factor, class, parameter]"""
+        return (self._origins + self._bases @ free)[1:]
+
+    def _reach(self, free: np.ndarray) -> np.ndarray:
+        return self._shifts(free).reshape(self.layout.model.site_factors, -1).T / _LONGEST_STEP
 
     def _params(self, free: np.ndarray, factors: np.ndarray) -> np.ndarray:
         """[node, site, class, parameter]"""
         return np.tensordot(_with_ones(factors), self._origins + self._bases @ free, 1)
 
     def _run(
-        self, params: np.ndarray, nodes: Nodes, modes: list[list[Modes]], order: str = "first_order"
+        self,
+        params: np.ndarray,
+        nodes: Nodes,
+        earlier: list[list[Evaluation]] | None,
+        order: str = "first_order",
     ) -> list[list[Evaluation]]:
+        """For each node and chunk. The search for the persons' modes begins at the `earlier` ones."""
         chunks = self._chunks.each
+        # Where a person's posterior can have two peaks, the one found must not depend on earlier calls.
+        if earlier is None or (self.layout.model.inflation_parts and order == "first_order"):
+            modes = [[chunk.zero_modes for chunk in chunks]] * len(params)
+        else:
+            modes = [[result.modes for result in own] for own in earlier]
         calls = [
             (getattr(chunk, order), chunk.data, Request(0, at_node[sites], start))
             for at_node, own in zip(params, modes, strict=True)
@@ -321,7 +374,3 @@ class SiteObjective(Objective):
 
 def _with_ones(factors: np.ndarray) -> np.ndarray:
     return np.concatenate([np.ones_like(factors[..., :1]), factors], axis=-1)
-
-
-def _modes(results: list[Evaluation]) -> list[Modes]:
-    return [result.modes for result in results]

@@ -1,4 +1,4 @@
-"""Persons in tiles, each of one site, so that the one likelihood can be evaluated at each site's own params."""
+"""Persons in tiles, each of one site, so that the likelihood can have each site's own params."""
 
 from collections.abc import Callable, Iterator, Sequence
 

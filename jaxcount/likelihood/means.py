@@ -54,7 +54,7 @@ def row_moments(
 ) -> np.ndarray:
     """[moment, row, class], for person effects with these covariances and means, which may differ by row.
 
-    The site effects are zero, unless it is `over_sites`. Without the design of the trials, there is one trial.
+    Site effects are zero, unless it is `over_sites`. Without the design of the trials, there is one trial.
     """
     seconds = covariance_terms(model, outcome)
     last = max([TRIALS if outcome.trials_part else LOG_DISPERSION, *(moment for moment, _, _ in seconds)])
