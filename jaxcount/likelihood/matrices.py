@@ -27,11 +27,13 @@ def transposed_times(matrix: Oblong, vector: Float[Array, "row *#batch"]) -> Flo
     return stored(jnp.sum(matrix * vector[:, None], axis=0))
 
 
-def product(left: Matrix, right: Oblong) -> Oblong:
+def product(left: Oblong, right: Float[Array, "column other *#batch"]) -> Float[Array, "row other *#batch"]:
     return stored(jnp.sum(left[:, :, None] * right[None], axis=1))
 
 
-def transposed_product(left: Oblong, right: Oblong) -> Float[Array, "column column *#batch"]:
+def transposed_product(
+    left: Oblong, right: Float[Array, "row other *#batch"]
+) -> Float[Array, "column other *#batch"]:
     return stored(jnp.sum(left[:, :, None] * right[:, None], axis=0))
 
 
