@@ -115,7 +115,12 @@ class Ranking:
         for is_last in (False, True):
             if layout.model.classes > 1 and self.relabel:
                 free = relabel(layout, objective.sample, point.free)
-                point = point if np.allclose(free, point.free, 0, 1e-9) else objective.at(free, point.nodes)
+                is_same = np.allclose(free, point.free, 0, 1e-9)
+                if layout.model.site and not is_same:
+                    # The sites' nodes are placed afresh, and so must be checked again.
+                    point, check, arrived = refine(objective, free, self.nodes, point.nodes)
+                elif not is_same:
+                    point = objective.at(free, point.nodes)
             summit = confirm(objective, point) if arrived else confirm(objective, point, attempts=0)
             if is_last or summit.point.loglik <= point.loglik + SAME_LOGLIK:
                 break

@@ -298,7 +298,7 @@ class SiteObjective(Objective):
         )
 
     def _other_peaks(self, found: SiteIntegrals) -> Placement | None:
-        """A site's outcomes may be those of one class, or of another with a site effect that makes up the gap."""
+        """A site's outcomes may be of one class, or of another with a site effect that makes up the gap."""
         free, model, (centre, root, _) = found.free, self.layout.model, found.placement
         size, logits = len(model.site_effects), len(self.layout.coefficients["membership"])
         params = self._params(free, np.zeros(model.site_factors))[: model.classes, :-logits]
