@@ -70,6 +70,8 @@ def request_of(record: Record, arguments: Json) -> Request:
         planned_times=list(timetable.times) if timetable and arguments.get("lists_times") else None,
         frequency_weights=record.weights.get("frequency_weights"),
         sampling_weights=record.weights.get("sampling_weights"),
+        cluster=record.survey.cluster if record.survey else None,
+        strata=record.survey.strata if record.survey else None,
         time=timetable.column if timetable else record.time,
         repeats=arguments.get("repeats", False),
         missing=arguments["missing"] or (),

@@ -83,7 +83,7 @@ def lr_test(
 
 def _check_comparable(small: Fitted, large: Fitted) -> None:
     for fitted in (small, large):
-        fitted.refuse_sampling_weights("A likelihood-ratio test")
+        fitted.refuse_pseudo_likelihood("A likelihood-ratio test")
     samples = [fitted.solution.objective.sample for fitted in (small, large)]
     at_risk = [len(one.series["dropout"].y) if "dropout" in one.series else 0 for one in samples]
     if len(samples[0].y) == len(samples[1].y) and at_risk[0] != at_risk[1]:

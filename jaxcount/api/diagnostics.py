@@ -79,20 +79,21 @@ class Diagnostics(FitCore):
 
         A `ratio` above 1 is more than the model expects. The p-values allow for the parameters having been
         estimated, and are NaN for what the model matches by construction, such as a hurdle model's zeros.
-        A mixture is tested given one draw of each person's class from their posterior.
+        A mixture is tested given one draw of each person's class from their posterior. With `cluster` there
+        are no p-values.
         """
         if not self._model.family.support.is_count:
             raise InputError(
                 f"These tests are for counts, and the family is {self._model.family.name!r}. Use residuals()."
             )
         replicates = self._replicates(effects_for_tests(self._model), draws, seed)
-        return checks.count_tests(self._evidence, replicates)
+        return self._unless_clustered(checks.count_tests(self._evidence, replicates))
 
     def effect_normality(self) -> pd.DataFrame:
         """For each class and random effect: reliability, skewness, kurtosis and a conservative test."""
         if not self._effects:
             raise InputError("The model has no random effects. Add a term such as (1 | id).")
-        return checks.normality_table(self._evidence)
+        return self._unless_clustered(checks.normality_table(self._evidence))
 
     def person_regressions(self, time: str | None = None) -> pd.DataFrame:
         """Each person's own regression on time, with the model's link and offset and no other predictor."""
@@ -110,6 +111,10 @@ class Diagnostics(FitCore):
         if timetable and timetable.column == name:
             times = pd.Series(np.array(timetable.times)[timetable.waves(times)])
         return attrition_table(times, rows.person, data.weights)
+
+    def _unless_clustered(self, tests: pd.DataFrame) -> pd.DataFrame:
+        """These p-values take persons as independent."""
+        return tests.assign(p_value=np.nan) if self.survey and self.survey.cluster else tests
 
     def _regressions(self, data: Observations) -> pd.DataFrame | None:
         return regressions.finite_regressions(data, self._evidence.design.offset)

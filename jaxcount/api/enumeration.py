@@ -32,6 +32,11 @@ from jaxcount.inference.bootstrap import bootstrap_test
 from jaxcount.options import check_flag, check_whole
 from jaxcount.report.progress import progress_bar
 
+_CLUSTERED = (
+    "`cluster` changes only the standard errors. The criteria take persons as independent, and so may favour "
+    "too many classes; the VLMR test would too, and is left out."
+)
+
 
 def enumerate_classes(
     formula: Formulas,
@@ -81,15 +86,15 @@ def enumerate_classes(
         raise InputError("Give `variants`, or `families` and `structures`, but not both kinds.")
     series = model_series(base, classes, variants)
     requests = [request for own in series.values() for request in own]
-    if draws and any(request.sampling_weights for request in requests):
-        raise InputError("The bootstrap test is not valid with sampling weights. Leave out `blrt`.")
+    if draws and base.pseudo_likelihood:
+        raise InputError(f"The bootstrap test is not valid with {base.pseudo_likelihood}. Leave out `blrt`.")
     rows = shared_rows(requests, data)
     prepared = {label: [prepare_rows(request, rows) for request in own] for label, own in series.items()}
 
     challengers = rival_requests(next(iter(prepared.values()))[0], requests) if rivals else {}
     folder = NoFolder() if out is None else ModelFolder(out, rows, options, (draws, blrt_starts))
 
-    notes = []
+    notes = [] if base.cluster is None else [_CLUSTERED]
     with progress_bar(progress) as report:
         run = _Run(options, draws, blrt_starts, folder, report, len(requests) + len(challengers))
         planned = [run.plan_series(label, models) for label, models in prepared.items()]
@@ -180,7 +185,7 @@ def _options_for(prepared: Prepared, options: Options) -> Options:
 
 def _tests(fewer: Fit | None, more: Fit, draws: int, starts: int, report: Report) -> dict[str, float]:
     tests = dict.fromkeys(["vlmr_p", "blrt_p", "blrt_failed"] if draws else ["vlmr_p"], np.nan)
-    if fewer is not None:
+    if fewer is not None and more._with_data().prepared.request.cluster is None:
         null, (prepared, larger, plan) = fewer._with_data().solution, more._with_data()
         tests["vlmr_p"] = vlmr_p_value(null, larger, prepared.score_weights)
         if draws:

@@ -26,11 +26,9 @@ class Fitted(NamedTuple):
     solution: Solution
     plan: Plan
 
-    def refuse_sampling_weights(self, method: str) -> None:
-        if self.prepared.request.sampling_weights is not None:
-            raise InputError(
-                f"{method} is not valid with sampling weights. Use the sandwich errors' Wald tests."
-            )
+    def refuse_pseudo_likelihood(self, method: str) -> None:
+        if reason := self.prepared.request.pseudo_likelihood:
+            raise InputError(f"{method} is not valid with {reason}. Use the sandwich errors' Wald tests.")
 
 
 @dataclass(frozen=True, eq=False, repr=False)

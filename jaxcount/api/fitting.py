@@ -57,6 +57,8 @@ def fit(
     planned_times: Sequence[float] | None = None,
     frequency_weights: str | None = None,
     sampling_weights: str | None = None,
+    cluster: str | None = None,
+    strata: str | None = None,
     missing: Codes = (),
     real: Codes = (),
     nodes: int | Literal["auto"] = "auto",
@@ -122,6 +124,9 @@ def fit(
         ``latent(Intercept)``. The planned times are by default the distinct values of `time`.
     frequency_weights, sampling_weights
         Columns of person weights. Sampling weights always get sandwich errors.
+    cluster, strata
+        Columns of the units in which persons were sampled or randomised, and of the strata of those. They
+        always get sandwich errors, with t and F tests on as many degrees of freedom as clusters less strata.
     missing, real
         Codes that mean missing, and values that look like codes or slips but are real. Each is for all
         columns, as in ``[999]``, or by column, as in ``{"sex": [9]}``.
@@ -228,7 +233,7 @@ def fit_prepared(
     """Splits of `fewer`, the params of a solution with one class less, are extra starts."""
     estimator, sampled = (
         make_estimator(prepared, options, room),
-        prepared.request.sampling_weights is not None,
+        prepared.request.sampling_weights is not None or prepared.survey is not None,
     )
     given = [] if start_values is None else [_user_start(estimator.layout, prepared.sample, start_values)]
     return make_fit(

@@ -27,7 +27,7 @@ class Intervals(FitCore):
         `terms` names parts, such as "random", or terms, such as "count:time"; by default all.
         """
         fitted, estimates = self._with_data(), self.estimates
-        fitted.refuse_sampling_weights("A profile likelihood")
+        fitted.refuse_pseudo_likelihood("A profile likelihood")
         level, rows = check_level(level), list(range(len(estimates.rows)))
         if terms is not None:
             keys = terms if is_list_like(terms) else [terms]
@@ -49,7 +49,7 @@ class Intervals(FitCore):
         `failed` counts the draws whose refit did not converge; they are left out.
         """
         fitted = self._with_data()
-        fitted.refuse_sampling_weights("A parametric bootstrap")
+        fitted.refuse_pseudo_likelihood("A parametric bootstrap")
         draws, level = check_whole("draws", draws, 2, MAX_DRAWS), check_level(level)
         with progress_bar(progress) as report:
             raw = bootstrap_parameters(

@@ -80,6 +80,8 @@ def _evaluate(
     if (persons, rows) != (record.n_subjects, record.n_obs):
         sizes = f"they have {rows:,} usable rows of {persons:,} persons"
         raise InputError(other.format(f"{sizes}, not {record.n_obs:,} of {record.n_subjects:,}"))
+    if prepared.survey != record.survey:
+        raise InputError(other.format(f"they have {prepared.survey}, not {record.survey}"))
     layout = make_layout(prepared.model, sample)
     (objective,) = make_objectives(layout, [sample], device)
     point = objective.at(layout.free(record.estimates.raw @ layout.from_raw.T), nodes)

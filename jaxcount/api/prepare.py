@@ -15,6 +15,8 @@ from jaxcount.api.selection import shared_rows
 from jaxcount.data.checks import check_trials, person_values, person_weights
 from jaxcount.data.rows import Rows
 from jaxcount.errors import InputError
+from jaxcount.inference.sandwich import Clusters
+from jaxcount.inference.survey import Survey, read_survey
 from jaxcount.likelihood.families import FAMILIES
 from jaxcount.model.design import Design, learn_design
 from jaxcount.model.grouping import MAX_RANDOM_EFFECTS
@@ -38,6 +40,9 @@ class Prepared:
     frequencies: np.ndarray
     # With dropout: those of the sample's `planned`.
     planned_rows: Rows | None = None
+    # With `cluster` or `strata`.
+    survey: Survey | None = None
+    clusters: Clusters | None = None
 
     @property
     def time(self) -> str | None:
@@ -121,7 +126,9 @@ def _code_rows(request: Request, rows: Rows, outcomes: bool, saved: Mapping[str,
             planned_rows, planned = planned_sample(model, sample, rows)
             sample = replace(sample, planned=planned, known_lags=planned.known_lags)
             rows = replace(rows, notes=(*rows.notes, *unknown_lag_notes(sample)))
-    return Prepared(request, model, sample, with_formula_notes(asked, model, rows), frequencies, planned_rows)
+    survey, clusters, notes = read_survey(rows, request.cluster, request.strata, weights, frequencies)
+    rows = with_formula_notes(asked, model, replace(rows, notes=(*rows.notes, *notes)) if notes else rows)
+    return Prepared(request, model, sample, rows, frequencies, planned_rows, survey, clusters)
 
 
 def _checked_values(

@@ -55,13 +55,15 @@ class Request:
     planned_times: Sequence[float] | None = None
     frequency_weights: str | None = None
     sampling_weights: str | None = None
+    cluster: str | None = None
+    strata: str | None = None
     time: str | None = None
     repeats: bool = False
     missing: Codes = ()
     real: Codes = ()
 
     def __post_init__(self) -> None:
-        for name in ("subject", "time", "frequency_weights", "sampling_weights"):
+        for name in ("subject", "time", "frequency_weights", "sampling_weights", "cluster", "strata"):
             if not isinstance(value := getattr(self, name), str | None):
                 raise InputError(f"`{name}` must be the name of a column, not a {type(value).__name__}.")
         check_flag("repeats", self.repeats)
@@ -134,6 +136,13 @@ class Request:
                 "If every row is its own person, add a column of row numbers."
             )
         return subjects[0] if subjects else None
+
+    @property
+    def pseudo_likelihood(self) -> str | None:
+        """What makes the likelihood other than that of the data, if anything does."""
+        if self.sampling_weights is not None:
+            return "sampling weights"
+        return None if self.cluster is None else "`cluster`, since it takes persons as independent"
 
     @property
     def fixed_values(self) -> tuple[tuple[int, str, float], ...]:

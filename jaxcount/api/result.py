@@ -51,7 +51,11 @@ def make_fit(
     largest = int(classes.class_shares(*membership).round(6).argmax())
     score_weights = prepared.score_weights if se == "sandwich" else None
     estimates = make_estimates(
-        solution.objective.layout, summit, score_weights, reference - 1 if reference else largest
+        solution.objective.layout,
+        summit,
+        score_weights,
+        reference - 1 if reference else largest,
+        prepared.clusters,
     )
     weights = {name: getattr(prepared.request, name) for name in ("frequency_weights", "sampling_weights")}
     return Fit(
@@ -72,6 +76,7 @@ def make_fit(
         seed=plan.seed,
         weights={name: column for name, column in weights.items() if column is not None},
         time=prepared.time,
+        survey=prepared.survey,
         retention=retention_table(prepared.model, estimates.values, sample, summit.point.posterior)
         if sample.planned
         else None,

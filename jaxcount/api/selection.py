@@ -28,7 +28,7 @@ def shared_rows(requests: Sequence[Request], data: Any, outcomes: bool = True) -
     for request in requests:
         subjects.add(request.person_column)
         weights = [name for name in (request.frequency_weights, request.sampling_weights) if name is not None]
-        columns += weights
+        columns += [*weights, *(name for name in (request.cluster, request.strata) if name is not None)]
         numeric += weights
         for part in request.formulas:
             label = str(request.outcomes[prefix_of(part)].formula.outcome)

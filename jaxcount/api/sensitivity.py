@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtri
 
 from jaxcount.api.diagnostics import Diagnostics, with_columns
 from jaxcount.api.predictions import Grid, Predictions
@@ -15,6 +14,7 @@ from jaxcount.data.rows import Rows
 from jaxcount.data.wording import show
 from jaxcount.errors import InputError
 from jaxcount.inference.prediction.margins import SCALES, Margins, Population
+from jaxcount.inference.reference import critical_value
 from jaxcount.inference.sensitivity import Adjustment, Group, expected_outcomes, influences_of
 from jaxcount.inference.wald import wald_columns
 from jaxcount.model.spec import Timetable
@@ -87,14 +87,15 @@ class Sensitivities(Diagnostics, Predictions):
             is_ratio=scale == "ratio",
             unit=unit,
             lowest=margins.target.scale().low,
+            clusters=prepared.clusters,
         )
         pairs = list(itertools.product(tried, tried))
         estimates, errors = np.transpose(list(map(adjustment.contrast, pairs)))
-        columns = wald_columns(estimates, errors, level)
+        columns = wald_columns(estimates, errors, level, self.estimates.df)
         if scale == "ratio":
             columns |= {name: np.exp(columns[name]) for name in ("estimate", "ci_low", "ci_high")}
             columns["std_error"] *= columns["estimate"]
-        tips = [adjustment.tipping_point(delta, ndtri((1 + level) / 2)) for delta in tried]
+        tips = [adjustment.tipping_point(delta, critical_value(level, self.estimates.df)) for delta in tried]
         first, second = (f"`{between}` {show(value)}" for value in margins.grid[between])
         return Sensitivity(
             pd.DataFrame(pairs, columns=["delta_against", "delta"]).assign(**columns),

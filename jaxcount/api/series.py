@@ -21,7 +21,8 @@ from jaxcount.options import check_whole
 Variants = Mapping[str, Mapping[str, Any]]
 
 _WEIGHTS = ("frequency_weights", "sampling_weights")
-_MODEL_ARGUMENTS = {field.name for field in fields(Request)} - {"time", "repeats", "missing", "real"}
+_OF_THE_DATA = {"time", "repeats", "missing", "real", "cluster", "strata"}
+_MODEL_ARGUMENTS = {field.name for field in fields(Request)} - _OF_THE_DATA
 
 
 def crossed_variants(

@@ -137,12 +137,12 @@ class Stepwise(FitCore):
         persons.index = rows.frame.index[rows.first_rows]
         used = known & persons.notna().to_numpy().all(axis=1)
         prepared, solution, _ = self._with_data()
-        first = FirstStep(
-            solution, self.estimates, prepared.frequencies, prepared.score_weights, self.se == "sandwich"
-        )
+        weights = prepared.frequencies, prepared.score_weights
+        first = FirstStep(solution, self.estimates, *weights, self.se == "sandwich", prepared.clusters)
+        notes = [f"Errors are from {self.survey}, with {self.survey.reference}."] if self.survey else []
         coding, design = learn_design(formula, persons[used])
         draws = check_whole("draws", draws, 2, _MAX_DRAWS)
-        return Analysis(first, coding, design, used, method, draws, check_seed(seed), rows.notes)
+        return Analysis(first, coding, design, used, method, draws, check_seed(seed), (*notes, *rows.notes))
 
 
 def _person_trials(trials: Formula, formula: Formula, y: np.ndarray, rows: Rows) -> np.ndarray:

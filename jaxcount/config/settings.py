@@ -110,6 +110,8 @@ class FitArguments(ModelSettings):
     reference_class: int | None = _option("The reference of --membership; by default the largest.", "K")
     frequency_weights: str | None = _option("How many persons each one stands for.", "COLUMN")
     sampling_weights: str | None = _option("Survey weights of persons.", "COLUMN")
+    cluster: str | None = _option("The sites or sampling units by which to cluster the errors.", "COLUMN")
+    strata: str | None = _option("The strata in which clusters, or else persons, were sampled.", "COLUMN")
     missing: Codes | None = _option(
         "A code that means missing: 999 in all columns, or sex=9 in one. Repeatable.", "[COLUMN=]CODE", Texts
     )

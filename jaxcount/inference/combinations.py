@@ -4,9 +4,10 @@ import itertools
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit, logit, ndtri
+from scipy.special import expit, logit
 
 from jaxcount.inference.estimates import Estimates
+from jaxcount.inference.reference import critical_value
 from jaxcount.model.spec import Model
 
 
@@ -46,7 +47,7 @@ def conditional_table(
 
         value, error = chances(estimates.raw), estimates.errors(estimates.slopes(chances))
         with np.errstate(all="ignore"):
-            margin = ndtri((1 + level) / 2) * error / (value * (1 - value))
+            margin = critical_value(level, estimates.df) * error / (value * (1 - value))
             low, high = expit(logit(value) - margin), expit(logit(value) + margin)
         rows, columns = np.indices(value.shape).reshape(2, -1) + 1
         names = {"given": labels[given], "given_class": rows, "outcome": labels[of], "class": columns}

@@ -4,13 +4,14 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from statistics import NormalDist
 
 import numpy as np
 import pandas as pd
 
 from jaxcount.estimation.newton import Summit
 from jaxcount.inference.complex_steps import slopes_along
+from jaxcount.inference.reference import critical_value, two_sided_tail
+from jaxcount.inference.sandwich import Clusters
 from jaxcount.model.layout import Layout
 from jaxcount.model.restrictions import Restrictions
 from jaxcount.model.slots import Slot, Slots
@@ -36,6 +37,10 @@ class Estimates:
     on_boundary: np.ndarray
     # The reference class of membership, from 0.
     reference: int
+    # The covariance's degrees of freedom, for t and F.
+    df: float = math.inf
+    # [axis, direction]: what rests on one cluster alone, so that the covariance has no error for it.
+    lone: np.ndarray | None = None
 
     @cached_property
     def restrictions(self) -> Restrictions:
@@ -62,9 +67,10 @@ class Estimates:
 
     def errors(self, slopes: np.ndarray) -> np.ndarray:
         """Standard errors from derivatives along the axes; NaN for what the data do not determine."""
-        undetermined = np.linalg.norm(slopes[..., self.flat], axis=-1) > 1e-3 * np.linalg.norm(
-            slopes, axis=-1
-        )
+        unknown = np.linalg.norm(slopes[..., self.flat], axis=-1)
+        if self.lone is not None:
+            unknown = unknown + np.linalg.norm(slopes @ self.lone, axis=-1)
+        undetermined = unknown > 1e-3 * np.linalg.norm(slopes, axis=-1)
         return np.where(undetermined, np.nan, np.linalg.norm(slopes @ self.root, axis=-1))
 
     @cached_property
@@ -105,7 +111,7 @@ class Estimates:
         with np.errstate(all="ignore"):
             # An SD or a dispersion has zero on its boundary, where a z test does not hold.
             z = np.where([scale == "log" for scale in scales], np.nan, centre / width)
-        margin = NormalDist().inv_cdf((1 + level) / 2) * width
+        margin = critical_value(level, self.df) * width
         columns = {
             "class": np.array([label for label, _, _ in self.rows], int),
             "part": [slot.part for slot in slots],
@@ -113,7 +119,7 @@ class Estimates:
             "estimate": estimate,
             "std_error": error,
             "z": z,
-            "p_value": np.array([math.erfc(abs(value) / math.sqrt(2)) for value in z]),
+            "p_value": two_sided_tail(z, self.df),
             "ci_low": from_scale(centre - margin, scales),
             "ci_high": from_scale(centre + margin, scales),
         }
@@ -162,22 +168,32 @@ def scale_slope(values: np.ndarray, scales: list[str]) -> np.ndarray:
 
 
 def make_estimates(
-    layout: Layout, summit: Summit, score_weights: np.ndarray | None, reference: int
+    layout: Layout,
+    summit: Summit,
+    score_weights: np.ndarray | None,
+    reference: int,
+    clusters: Clusters | None = None,
 ) -> Estimates:
-    """With `score_weights`, the persons' weights in the outer product of scores, the errors are sandwich."""
+    """With `score_weights`, the persons' weights in the outer product of scores, the errors are sandwich.
+
+    With `clusters`, which has an entry for each row of the scores, they are so whatever `score_weights` is.
+    """
     information = summit.curvature.information
     finite = np.isfinite(information).all()
     values, vectors = np.linalg.eigh(information if finite else np.zeros_like(information))
     flat = values < max(FLAT, 1e-14 * values.max(initial=0))
     inverse = np.where(flat, 0, 1 / np.where(flat, 1, values))
-    root = np.diag(np.sqrt(inverse))
-    if score_weights is not None and finite:
+    root, lone = np.diag(np.sqrt(inverse)), None
+    if clusters and finite:
+        scores = summit.curvature.scores @ vectors * ~flat
+        root = np.transpose(np.linalg.qr(clusters.deviations(scores) * inverse, mode="r"))
+        lone = found if (found := clusters.lone_directions(scores)).size else None
+    elif score_weights is not None and finite:
         influences = np.sqrt(score_weights)[:, None] * (summit.curvature.scores @ vectors) * inverse
         root = np.transpose(np.linalg.qr(influences, mode="r"))
     raw = layout.raw(summit.point.free)
-    return Estimates(
-        layout.slots, raw, layout.raw_basis @ vectors, root, flat, _boundaries(layout, raw), reference
-    )
+    axes, df = layout.raw_basis @ vectors, clusters.df if clusters else math.inf
+    return Estimates(layout.slots, raw, axes, root, flat, _boundaries(layout, raw), reference, df, lone)
 
 
 def _boundaries(layout: Layout, raw: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """What the user should know about a fit, gravest first."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -193,9 +194,11 @@ def _of_inflation(model: Model, sample: Sample, estimates: Estimates) -> Iterato
 
 
 def _of_parameters(estimates: Estimates) -> Iterator[str]:
-    undetermined = []
+    undetermined, lone = [], []
+    # As far as the likelihood goes, whatever the clusters allow.
+    known = (replace(estimates, lone=None) if estimates.lone is not None else estimates).row_errors
     boundaries: dict[str, list[str]] = {}
-    for (label, klass, position), error in zip(estimates.rows, estimates.row_errors, strict=True):
+    for (label, klass, position), error, own in zip(estimates.rows, known, estimates.row_errors, strict=True):
         slot = estimates.slots.slots[position]
         name = f"`{slot.key if slot.kind == 'coefficient' or ':' in slot.part else slot.term}`"
         name += f" in class {label}" if label and estimates.model.classes > 1 else ""
@@ -203,6 +206,8 @@ def _of_parameters(estimates: Estimates) -> Iterator[str]:
             boundaries.setdefault(slot.kind, []).append(name)
         elif np.isnan(error):
             undetermined.append(name)
+        elif np.isnan(own):
+            lone.append(name)
     if "loading" in boundaries:
         yield (
             f"On the boundary, at zero variance or perfect correlation: {_some(boundaries['loading'])}. "
@@ -219,6 +224,11 @@ def _of_parameters(estimates: Estimates) -> Iterator[str]:
         yield (
             f"The data do not determine {_some(undetermined)}: the likelihood is flat there, or highest at "
             "infinity. No standard error is given."
+        )
+    if lone:
+        yield (
+            f"Clusters give no standard error for {_some(lone)}: each rests on a group that lies within one "
+            "cluster, whose error no other can show. The other standard errors hold."
         )
 
 

@@ -8,6 +8,7 @@ import pandas as pd
 
 from jaxcount.estimation.solution import spurious_reasons
 from jaxcount.inference.estimates import Estimates
+from jaxcount.inference.survey import Survey
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -39,6 +40,8 @@ class Record:
     weights: dict[str, str]
     time: str | None = field(default=None, kw_only=True)
     """The column of times, where `time` or `read` named it."""
+    survey: Survey | None = field(default=None, kw_only=True)
+    """With `cluster` or `strata`: those columns, `n_clusters`, `n_strata`, and the `df` of t and F."""
     retention: pd.DataFrame | None = field(default=None, kw_only=True)
     """With dropout, by class and planned time: the share still present, and the class's share of those."""
 

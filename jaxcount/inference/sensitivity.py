@@ -7,6 +7,7 @@ mean(c). The variance has three parts: the parameters', that of who left, and th
 
 import itertools
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ from jaxcount.inference.prediction.margins import logarithm
 from jaxcount.inference.prediction.posteriors import condition
 from jaxcount.inference.prediction.predictions import posterior_terms
 from jaxcount.inference.prediction.targets import Designs, Quantity, Target
+from jaxcount.inference.sandwich import Clusters
 
 _STEP = 1e-4
 # A tipping point is sought up to this factor either way, or this many SDs of a score.
@@ -71,6 +73,7 @@ class Adjustment:
     # The SD of a score, whose deltas are shifts; None where they are factors.
     unit: float | None
     lowest: float
+    clusters: Clusters | None = None
 
     def contrast(self, deltas: tuple[float, float]) -> tuple[float, float]:
         """Its estimate and standard error. A ratio is on the log scale."""
@@ -80,6 +83,10 @@ class Adjustment:
             sampling[group.persons] = sign * own / (mean.value if self.is_ratio else 1)
             means.append(logarithm(mean) if self.is_ratio else mean)
         value, slopes = means[1].minus(means[0])
+        if self.clusters:
+            moves = self._deviations @ slopes + self.clusters.deviations(sampling[:, None])[:, 0]
+            is_known = np.isfinite(self.estimates.errors(slopes))
+            return float(value), float(np.linalg.norm(moves)) if is_known else np.nan
         shared = 2 * (self.variance_weights * sampling) @ self.influences @ slopes
         variance = self.estimates.errors(slopes) ** 2 + self.variance_weights @ sampling**2 + shared
         return float(value), float(np.sqrt(variance))
@@ -106,6 +113,11 @@ class Adjustment:
             if found:
                 return delta(min(found, key=abs))
         return np.nan
+
+    @cached_property
+    def _deviations(self) -> np.ndarray:
+        assert self.clusters
+        return self.clusters.deviations(self.influences)
 
     def _adjusted(self, group: Group, delta: float) -> tuple[Quantity, np.ndarray]:
         """The group's mean, and how far each member moves it through their leaving or staying."""

@@ -5,30 +5,30 @@ from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
-from scipy.special import chdtrc, ndtr, ndtri
 
 from jaxcount.errors import InputError
 from jaxcount.inference.estimates import Estimates, scale_slope, to_scale, wald_scale
+from jaxcount.inference.reference import critical_value, joint_tail, two_sided_tail
 
 _TEST = ["chi2", "df", "p_value"]
 _DEPENDENT = 1e-11
 
 
-def wald_columns(estimate: np.ndarray, error: np.ndarray, level: float) -> dict[str, np.ndarray]:
-    """Each estimate's z test against zero, and its interval. A constant, whose error is zero, has no test."""
-    z, margin = estimate / np.where(error > 0, error, np.nan), ndtri((1 + level) / 2) * error
+def wald_columns(estimate: np.ndarray, error: np.ndarray, level: float, df: float) -> dict[str, np.ndarray]:
+    """Each estimate's test against zero, and its interval. A constant, whose error is zero, has no test."""
+    z, margin = estimate / np.where(error > 0, error, np.nan), critical_value(level, df) * error
     return {
         "estimate": estimate,
         "std_error": error,
         "z": z,
-        "p_value": 2 * ndtr(-np.abs(z)),
+        "p_value": two_sided_tail(z, df),
         "ci_low": estimate - margin,
         "ci_high": estimate + margin,
     }
 
 
 def wald_test(estimates: Estimates, values: np.ndarray, slopes: np.ndarray) -> tuple[float, int, float]:
-    """That all `values` are zero. NaN if the data do not determine one of them."""
+    """That all `values` are zero. NaN if the data do not determine one of them, or have too few clusters."""
     errors = estimates.errors(slopes)
     if not (errors > 0).all():
         return np.nan, len(values), np.nan
@@ -38,7 +38,8 @@ def wald_test(estimates: Estimates, values: np.ndarray, slopes: np.ndarray) -> t
     if np.linalg.norm(values / errors - directions[:, kept] @ scores[kept]) > 1e-6 * np.linalg.norm(scores):
         return np.nan, len(values), np.nan
     statistic = float(np.sum((scores[kept] / sizes[kept]) ** 2))
-    return statistic, int(kept.sum()), float(chdtrc(kept.sum(), statistic))
+    p_value = joint_tail(statistic, int(kept.sum()), estimates.df)
+    return np.nan if np.isnan(p_value) else statistic, int(kept.sum()), p_value
 
 
 def term_tests(estimates: Estimates) -> pd.DataFrame:
@@ -86,13 +87,13 @@ def combination_table(estimates: Estimates, weights: Mapping[str, float], level:
     # Coefficients of one set of classes give a row for each of those, and any others for each combination.
     numbers = np.unique(slots.own_classes[:, vector != 0], axis=1)
     shown = np.unique(numbers, return_index=True)[1] if numbers.shape[1] == 1 else np.arange(len(estimate))
-    columns = wald_columns(estimate[shown], error[shown], level)
+    columns = wald_columns(estimate[shown], error[shown], level, estimates.df)
     return pd.DataFrame({"class": np.arange(1, len(shown) + 1), **columns})
 
 
 def class_tests(estimates: Estimates, key: str | None, level: float) -> pd.DataFrame:
     """For each parameter, that it is equal in all classes that have it, and then in each pair."""
-    slots, margin = estimates.slots, ndtri((1 + level) / 2)
+    slots, margin = estimates.slots, critical_value(level, estimates.df)
     positions = range(len(slots.slots)) if key is None else slots.find(key, "parameter")
     scales = [wald_scale(slot) for slot in slots.slots]
     natural = np.where(estimates.on_boundary, np.nan, estimates.reported(estimates.raw))

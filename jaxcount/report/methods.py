@@ -174,6 +174,9 @@ def _estimation_sentences(record: Record, call: Mapping[str, Any]) -> Iterator[s
     errors = (
         "sandwich standard errors, clustered by person" if record.se == "sandwich" else "the exact Hessian"
     )
+    if record.survey:
+        errors = f"sandwich standard errors, by a one-step jackknife over {record.survey}"
+        errors += f"; intervals and tests use {record.survey.reference}"
     yield f"Intervals are 95% Wald intervals from {errors}."
     yield f"Information criteria take n as {n_of(record)}."
 

@@ -53,7 +53,8 @@ def _coefficients(record: Record, params: pd.DataFrame, part: str) -> Iterator[T
     if rows.empty:
         return
     columns = _leading_columns(model, rows)
-    columns += [numbers("z", rows["z"], cells.rounded), numbers("p", rows["p_value"], cells.p_value)]
+    statistic = "z" if np.isinf(record.estimates.df) else "t"
+    columns += [numbers(statistic, rows["z"], cells.rounded), numbers("p", rows["p_value"], cells.p_value)]
     shown, note = rows[["estimate", "ci_low", "ci_high"]], ""
     if ratio := ratio_title(model, part):
         with np.errstate(over="ignore"):

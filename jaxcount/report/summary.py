@@ -98,6 +98,8 @@ def title_of(model: Model) -> str:
 
 
 def errors_of(record: Record) -> str:
+    if record.survey:
+        return f"jackknife sandwich over {record.survey}; {record.survey.reference}"
     if record.se == "sandwich":
         return "sandwich, clustered by person"
     return "from the exact Hessian"

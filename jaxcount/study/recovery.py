@@ -75,7 +75,8 @@ def recovered(truth: Truth, estimates: Estimates, order: np.ndarray) -> list[dic
     first, second, positions = np.array(contrasts, int).reshape(-1, 3).T
     one, other = (order[first], positions), (order[second], positions)
     errors = estimates.errors(estimates.axes[one] - estimates.axes[other])
-    columns = wald_columns(estimates.raw[one] - estimates.raw[other], np.where(errors, errors, np.nan), 0.95)
+    differences = estimates.raw[one] - estimates.raw[other]
+    columns = wald_columns(differences, np.where(errors, errors, np.nan), 0.95, estimates.df)
     for (a, b, position), *values in zip(contrasts, *columns.values(), strict=True):
         slot = slots.slots[position]
         true = by_name.get(fitted_names[position], unknown)

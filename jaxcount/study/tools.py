@@ -70,7 +70,7 @@ def are_classes_real(
         As for `fit`.
     """
     check_whole("draws", draws, 1, MAX_REPLICATIONS)
-    _refuse_weights({name for name, value in arguments.items() if value is not None})
+    _refuse_design({name for name, value in arguments.items() if value is not None})
     if refused := _NOT_REPEATED & set(arguments):
         raise InputError(f"`{min(refused)}` is not an argument here: the draws repeat one plain enumeration.")
     counts = list(itertools.islice(classes, 100)) if isinstance(classes, Iterable) else []
@@ -139,7 +139,7 @@ def power(
     if not isinstance(fit, Fit):
         raise InputError("`fit` must be a result of jc.fit. To plan from given values, use run_study.")
     prepared, _, plan = fit._with_data()
-    _refuse_weights(set(fit.weights))
+    _refuse_design(_design_of(fit))
     check_whole("replications", replications, 1, MAX_REPLICATIONS)
     listed: list[Any] = list(subjects) if isinstance(subjects, Iterable) else [subjects]
     request = prepared.request
@@ -199,7 +199,16 @@ def _batch_size(rows: int, replications: int, device: Device) -> int:
     return next((size for size in range(most, most // 2, -1) if replications % size == 0), most)
 
 
-def _refuse_weights(names: set[str]) -> None:
+def _design_of(fit: Fit) -> set[str]:
+    return {*fit.weights, *(["cluster"] if fit.survey else [])}
+
+
+def _refuse_design(names: set[str]) -> None:
+    if names & {"cluster", "strata"}:
+        raise InputError(
+            "This simulates independent persons, whose results would not hold for a sample in clusters or "
+            "strata. Leave out `cluster` and `strata` to get those results all the same."
+        )
     if names & {"frequency_weights", "sampling_weights"}:
         raise InputError(
             "This simulates persons one by one, and so takes no weights. Write frequency weights out as "
@@ -209,7 +218,7 @@ def _refuse_weights(names: set[str]) -> None:
 
 def _check_same_data(rival: Fit, example: Prepared) -> None:
     own, sample = rival._with_data().prepared.sample, example.sample
-    _refuse_weights(set(rival.weights))
+    _refuse_design(_design_of(rival))
     if not (same_outcomes(own, sample) and np.array_equal(own.person, sample.person)):
         raise InputError("The rival was fitted to other rows, persons or outcomes. Fit it to the same.")
     pairs = zip(rival.estimates.model.repeated_outcomes, example.model.repeated_outcomes, strict=True)

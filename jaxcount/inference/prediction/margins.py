@@ -90,7 +90,7 @@ class Margins:
         if ratio:
             one, other = (logarithm(quantity) for quantity in (one, other))
         change = Quantity(*(values / distance for values in one.minus(other)))
-        columns = wald_columns(change.value, estimates.errors(change.slopes), self.level)
+        columns = wald_columns(change.value, estimates.errors(change.slopes), self.level, estimates.df)
         if ratio:
             with np.errstate(over="ignore"):
                 columns |= {name: np.exp(columns[name]) for name in ("estimate", "ci_low", "ci_high")}

@@ -10,6 +10,7 @@ from scipy.special import ndtr, ndtri
 from jaxcount.data.rows import Rows
 from jaxcount.inference.prediction.posteriors import Grid, Posteriors
 from jaxcount.inference.prediction.targets import Designs, Quantity, Target
+from jaxcount.inference.reference import critical_value
 from jaxcount.likelihood.averages import VALUE
 from jaxcount.likelihood.means import centre_terms
 
@@ -94,7 +95,9 @@ def _person_columns(
     )
     variance = np.einsum("rke,rkef,rkf->rk", by_effect.slopes, covariances, by_effect.slopes)
     centre = by_effect.value
-    sd = np.sqrt(np.abs(variance) + target.estimates.errors(by_parameter.slopes) ** 2)
+    # The parameters' part has a t distribution, and enters as the normal with the same interval.
+    widening = critical_value(level, target.estimates.df) / critical_value(level, np.inf)
+    sd = np.sqrt(np.abs(variance) + (widening * target.estimates.errors(by_parameter.slopes)) ** 2)
     if target.kind == "positive_mean":
         # It is given a positive count, which says something of the class.
         shares = shares * terms[1]

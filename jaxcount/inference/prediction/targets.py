@@ -9,10 +9,11 @@ from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import expit, ndtri, softmax
+from scipy.special import expit, softmax
 
 from jaxcount.errors import InputError
 from jaxcount.inference.estimates import Estimates
+from jaxcount.inference.reference import critical_value
 from jaxcount.likelihood import means
 from jaxcount.likelihood.averages import LOG_DISPERSION, VALUE
 from jaxcount.model.design import Coding, Design
@@ -85,7 +86,7 @@ class Scale:
 
     def interval(self, estimates: Estimates, quantity: Quantity, level: float) -> dict[str, np.ndarray]:
         linked = self.forward(quantity)
-        margin = ndtri((1 + level) / 2) * estimates.errors(linked.slopes)
+        margin = critical_value(level, estimates.df) * estimates.errors(linked.slopes)
         return self.columns(quantity.value, linked.value - margin, linked.value + margin)
 
     def columns(self, value: np.ndarray, low: np.ndarray, high: np.ndarray) -> dict[str, np.ndarray]:

@@ -16,6 +16,7 @@ from jaxcount.inference.estimates import Estimates
 from jaxcount.inference.privacy import anonymous, person_factors
 from jaxcount.inference.record import Record
 from jaxcount.inference.saving.documents import Json, table_from_json, table_to_json
+from jaxcount.inference.survey import Survey
 from jaxcount.likelihood.families import FAMILIES
 from jaxcount.model.design import Coding
 from jaxcount.model.restrictions import Restrictions
@@ -43,6 +44,7 @@ def record_to_json(record: Record) -> Json:
         **{name: getattr(record, name) for name in _SCALARS},
         **({"optimum_number": record.optimum_number} if record.optimum_number > 1 else {}),
         **({"time": record.time} if record.time else {}),
+        **({"survey": record.survey._asdict()} if record.survey else {}),
         "notes": [anonymous(note) for note in record.notes],
         **{name: table_to_json(getattr(record, name)) for name in _TABLES},
         **({} if record.retention is None else {"retention": table_to_json(record.retention)}),
@@ -59,6 +61,7 @@ def record_from_json(saved: Json) -> dict[str, Any]:
         **{name: kind(saved[name]) for name, kind in _SCALARS.items()},
         "optimum_number": range(1, len(tables["optima"]) + 1).index(saved.get("optimum_number", 1)) + 1,
         "time": str(saved["time"]) if "time" in saved else None,
+        "survey": Survey(**saved["survey"]) if "survey" in saved else None,
         "notes": tuple(map(str, saved["notes"])),
         "retention": table_from_json(saved["retention"]) if model.timetable else None,
         **tables,
@@ -179,6 +182,8 @@ def _estimates_to_json(estimates: Estimates) -> Json:
         "parameters": parameters,
         "covariance_root": estimates.root,
         "flat_axes": estimates.flat,
+        **({"degrees_of_freedom": estimates.df} if np.isfinite(estimates.df) else {}),
+        **({} if estimates.lone is None else {"lone_directions": estimates.lone}),
     }
 
 
@@ -195,4 +200,6 @@ def _estimates_from_json(saved: Json, model: Model) -> Estimates:
         raw[place], on_boundary[place], axes[place] = one["value"], one["on_boundary"], one["axes"]
     root = np.array(saved["covariance_root"], float).reshape(len(flat), -1 if len(flat) else 0)
     reference = range(1, model.classes + 1).index(saved["reference_class"])
-    return Estimates(slots, raw, axes, root, flat, on_boundary, reference)
+    df, lone = float(saved.get("degrees_of_freedom", np.inf)), saved.get("lone_directions")
+    lone = None if lone is None else np.array(lone, float).reshape(len(flat), -1)
+    return Estimates(slots, raw, axes, root, flat, on_boundary, reference, df, lone)

@@ -6,8 +6,9 @@
 - pseudo-class: a class drawn from the posterior.
 """
 
+import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -16,6 +17,7 @@ from jaxcount.errors import InputError
 from jaxcount.estimation.solution import Solution
 from jaxcount.inference.classes import class_shares
 from jaxcount.inference.estimates import Estimates
+from jaxcount.inference.sandwich import Clusters
 from jaxcount.inference.stepwise.regression import Optimum, Regression, Term, outer_sum
 from jaxcount.likelihood.simulation import class_priors
 
@@ -39,6 +41,7 @@ class FirstStep:
     # Each person's weight in an outer product of scores.
     score_weights: np.ndarray
     sandwich: bool
+    clusters: Clusters | None = None
 
     @property
     def weights(self) -> np.ndarray:
@@ -47,6 +50,13 @@ class FirstStep:
     @property
     def posterior(self) -> np.ndarray:
         return self.solution.summit.point.posterior
+
+    def covariance(self, influences: np.ndarray) -> np.ndarray:
+        """Of the weighted sum of `influences` [person, parameter]."""
+        if self.clusters is None:
+            return outer_sum(influences, self.score_weights)
+        deviations = self.clusters.deviations(influences)
+        return deviations.T @ deviations
 
     def likelihoods(self, posterior: np.ndarray, raw: np.ndarray) -> np.ndarray:
         """[person, class], up to a factor for each person."""
@@ -99,6 +109,8 @@ class Estimate:
     # Of pseudo-class draws: the part of the covariance that lies between them, and their number.
     between: np.ndarray | None = None
     draws: int = 0
+    # Of a covariance from clusters.
+    df: float = math.inf
 
 
 def estimate(
@@ -109,10 +121,15 @@ def estimate(
     rough = Regression(terms, weights, latent=False).solve(first.posterior[used])
     regression = Regression(terms, weights, latent=method in LATENT_METHODS)
     if method == "pseudo_class":
-        return _pseudo_class(first, regression, used, rough.theta, draws, seed)
-    if method == "two_step":
-        return _two_step(first, regression, used, rough.theta)
-    return _three_step(first, regression, used, rough.theta)
+        found = _pseudo_class(first, regression, used, rough.theta, draws, seed)
+    else:
+        found = (_two_step if method == "two_step" else _three_step)(first, regression, used, rough.theta)
+    if first.clusters is None:
+        return found
+    scores = np.zeros((len(used), len(found.theta)))
+    scores[used] = np.einsum("ik,ikp->ip", found.memberships, regression.expand(found.theta).scores)
+    unknown = np.hstack([found.flat, first.clusters.lone_directions(scores)])
+    return replace(found, flat=unknown, df=first.clusters.df)
 
 
 def _two_step(first: FirstStep, regression: Regression, used: np.ndarray, start: np.ndarray) -> Estimate:
@@ -125,7 +142,7 @@ def _two_step(first: FirstStep, regression: Regression, used: np.ndarray, start:
     slopes = np.reshape(list(first.slopes(shift)), (-1, len(start)))
     if first.sandwich:
         influences = _influences(first, regression, optimum, evidence, used, slopes)
-        covariance = outer_sum(influences, first.score_weights)
+        covariance = first.covariance(influences)
     else:
         # Under the model the two steps' errors are uncorrelated.
         covariance = optimum.inverse + slopes.T @ slopes
@@ -159,7 +176,7 @@ def _three_step(first: FirstStep, regression: Regression, used: np.ndarray, star
     masses = first.posterior / (first.weights @ first.posterior)
     on_entries = masses[:, :, None] * (assigned[:, None, :] - errors)
     influences += on_entries.reshape(len(assigned), -1) @ by_entry
-    covariance = outer_sum(influences, first.score_weights)
+    covariance = first.covariance(influences)
     return _estimate(regression, optimum, evidence(errors), covariance)
 
 
@@ -201,7 +218,10 @@ def _pseudo_class(
         counts = rng.multinomial(frequencies.astype(np.int64), posterior)
         optimum = regression.solve(counts / frequencies[:, None], start)
         covariance = optimum.inverse
-        if first.sandwich:
+        if first.clusters:
+            influences = optimum.expansion.scores @ optimum.inverse
+            covariance = _drawn_covariance(first.clusters, used, counts, influences)
+        elif first.sandwich:
             squares = counts * (regression.weights / frequencies)[:, None] ** 2
             covariance = outer_sum(optimum.expansion.scores @ optimum.inverse, squares)
         thetas.append(optimum.theta)
@@ -211,3 +231,14 @@ def _pseudo_class(
     between = (1 + 1 / draws) * np.atleast_2d(np.cov(thetas, rowvar=False))
     total = np.mean(within, axis=0) + between
     return Estimate(np.mean(thetas, axis=0), total, np.hstack(flat), converged, posterior, between, draws)
+
+
+def _drawn_covariance(
+    clusters: Clusters, used: np.ndarray, counts: np.ndarray, influences: np.ndarray
+) -> np.ndarray:
+    """`counts` of the used persons in each class have these `influences`. The others stay, with none."""
+    rows, classes = np.nonzero(counts)
+    persons = np.concatenate([np.flatnonzero(used)[rows], np.flatnonzero(~used)])
+    units = clusters.divided(persons, np.concatenate([counts[rows, classes], clusters.frequencies[~used]]))
+    deviations = units.deviations(np.pad(influences[rows, classes], ((0, len(persons) - len(rows)), (0, 0))))
+    return deviations.T @ deviations

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy.special import fdtrc, stdtr, stdtrit
+from scipy.special import fdtrc, stdtrit
 
 from jaxcount.inference.complex_steps import slopes_along
+from jaxcount.inference.reference import joint_tail, two_sided_tail
 from jaxcount.inference.stepwise.methods import METHODS, Estimate
 from jaxcount.model.links import Link
 
@@ -95,26 +96,29 @@ class Quantities:
         variance = np.where(self._determined, self._covariance(self.estimate.covariance).diagonal(), np.nan)
         with np.errstate(all="ignore"):
             error = np.sqrt(np.where(variance > 0, variance, np.nan))
-            degrees = self._degrees(self._between.diagonal() / variance)
+            degrees = np.minimum(self._degrees(self._between.diagonal() / variance), self.estimate.df)
             centre, z = self.values, self.values / error
             low, high = centre + np.outer([-1, 1], stdtrit(degrees, 0.975) * error)
             if back:
                 error = error * slopes_along(back, centre, np.ones(()))
                 centre, low, high, z = back(centre), back(low), back(high), np.full_like(z, np.nan)
-        columns = {"estimate": centre, "std_error": error, "z": z, "p_value": 2 * stdtr(degrees, -np.abs(z))}
+        columns = {"estimate": centre, "std_error": error, "z": z, "p_value": two_sided_tail(z, degrees)}
         return pd.DataFrame(labels | columns | {"ci_low": low, "ci_high": high})
 
     def test(self) -> dict[str, float]:
         """That all are zero. Pooled draws refer chi2 / df to F (Li, Raghunathan and Rubin 1991)."""
         covariance, size = self._covariance(self.estimate.covariance), len(self.values)
-        if not (self._determined.all() and (covariance.diagonal() > 0).all()):
+        if size > self.estimate.df or not (self._determined.all() and (covariance.diagonal() > 0).all()):
             return {"chi2": np.nan, "df": size, "p_value": np.nan}
         # As correlations, so that no covariate's units decide the rank.
         units = np.outer(*[covariance.diagonal() ** -0.5] * 2)
         precision = np.linalg.pinv(covariance * units, hermitian=True) * units
         chi2 = self.values @ precision @ self.values
         degrees = self._degrees(np.trace(precision @ self._between) / size) * (size + 1) / 2
-        return {"chi2": chi2, "df": size, "p_value": float(fdtrc(size, degrees, chi2 / size))}
+        p_value = float(fdtrc(size, degrees, chi2 / size))
+        if np.isfinite(self.estimate.df):
+            p_value = max(p_value, joint_tail(chi2, size, self.estimate.df))
+        return {"chi2": chi2, "df": size, "p_value": p_value}
 
     @property
     def _determined(self) -> np.ndarray:

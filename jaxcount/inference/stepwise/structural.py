@@ -272,9 +272,10 @@ def _estimate_notes(analysis: Analysis, found: Estimate, params: pd.DataFrame) -
     if len(lost):
         pairs = zip(lost["class"], lost["term"], strict=True)
         names = ", ".join(f"`{term}`" + (f" in class {klass}" if klass else "") for klass, term in pairs)
+        lone = ", or one cluster alone informs it" if analysis.first.clusters else ""
         yield (
             f"The data do not determine {names}{' in some draws' if found.draws else ''}: the likelihood is "
-            "flat there, or highest at infinity. No standard error is given."
+            f"flat there, or highest at infinity{lone}. No standard error is given."
         )
 
 
