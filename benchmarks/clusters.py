@@ -27,6 +27,8 @@ class Case(NamedTuple):
     strata: int = 1
     weighted: bool = False
     classes: int = 1
+    # Whether the formula has the strata too.
+    adjusted: bool = False
 
 
 CASES = {
@@ -39,6 +41,7 @@ CASES = {
     "10_unequal_2_classes": Case(UNEQUAL, 5, classes=2),
     "40_unequal": Case([size // 4 for size in UNEQUAL] * 4, 20),
     "40_in_10_strata_weighted": Case([8] * 40, 20, 10, True),
+    "10_in_5_strata_adjusted": Case([30] * 10, 5, 5, True, adjusted=True),
 }
 
 
@@ -87,9 +90,13 @@ def one_fit(case: Case, rng: np.random.Generator) -> dict[str, bool]:
     arguments: dict[str, Any] = {"cluster": "site", "strata": "stratum" if case.strata > 1 else None}
     arguments["sampling_weights"] = "weight" if case.weighted else None
     if case.classes == 1:
-        fit = jc.fit("y ~ arm + x + (1 | id)", draw(case, rng), progress=False, **arguments)
+        formula = "y ~ arm + x + (1 | id)" + (" + factor(stratum)" if case.adjusted else "")
+        fit = jc.fit(formula, draw(case, rng), progress=False, **arguments)
         variance = PERSON_SD**2 + SITE_SD**2 + SLOPE_SD**2 / 4 + _stratum_effects(case).var()
-        truth = {"arm": ARM, "x": X, "sd(Intercept)": variance**0.5}
+        truth = {"arm": ARM, "x": X, "sd(count:Intercept)": variance**0.5}
+        if case.adjusted:
+            # The SD within strata depends on how many sites each has.
+            del truth["sd(count:Intercept)"]
     else:
         arguments |= {"subject": "id", "classes": 2, "membership": "~ arm + x", "starts": 4}
         fit, truth = jc.fit("y ~ 1", draw(case, rng), progress=False, **arguments), {"arm": 0.0, "x": 0.0}
@@ -108,7 +115,7 @@ def main() -> None:
     parser.add_argument("--replications", type=positive, default=1000)
     options, began = parser.parse_args(), time.perf_counter()
     print_machine()
-    columns = ["arm", "x", "sd(Intercept)", "joint", "usual arm", "usual x"]
+    columns = ["arm", "x", "sd(count:Intercept)", "joint", "usual arm", "usual x"]
     print_header("Clusters", "`arm`", "`x`", "SD", "Both, by F", "Usual: `arm`", "Usual: `x`")
     for name in options.names or CASES:
         rng = np.random.default_rng(list(CASES).index(name))
