@@ -170,8 +170,9 @@ def test_a_joint_test_is_hotellings_and_needs_enough_clusters(data):
     assert few.wald_tests()[["chi2", "p_value"]].isna().all(axis=None) and np.isfinite(errors(few)).all()
 
 
-def test_what_rests_on_one_cluster_has_no_error(data, tmp_path):
-    fit = fitted(data.assign(arm=(data["site"] == 9) * 1))
+@pytest.mark.parametrize("group", ["site", "id"])
+def test_what_rests_on_one_cluster_has_no_error(data, tmp_path, group):
+    fit = fitted(data.assign(arm=(data[group] == 9) * 1))
     assert np.isnan(errors(fit)).tolist() == [False, True, False]
     assert "no standard error for `count:arm`:" in fit.notes[0]
     fit.save(tmp_path / "fit.json")
@@ -276,6 +277,13 @@ def test_stepwise_methods_take_the_clusters(data, method):
     np.testing.assert_allclose([result.contrasts["p_value"], result.tests["p_value"]], [p_value] * 2)
     lone = fit.stepwise_membership("~ alone", method=method)
     assert lone.params["std_error"].isna().tolist() == [False, True]
+
+
+@pytest.mark.slow
+def test_a_variance_on_its_boundary_leaves_the_other_errors(data):
+    data = data.assign(y=np.random.default_rng(0).binomial(6, 0.5, len(data)))
+    fit = fitted(data, FORMULA + " + (1 | id)")
+    assert np.isnan(errors(fit)).tolist() == [False, False, False, True] and fit.estimates.lone is None
 
 
 @pytest.mark.slow

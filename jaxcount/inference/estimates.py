@@ -20,6 +20,8 @@ from jaxcount.model.spec import Model, Values, role_of
 # Standardised parameters are of order 1, and information below this is a standard error above 100.
 FLAT = 1e-4
 _AT_ZERO = 1e-3
+# Of the information: what a converged fit may leave of a squared score.
+_NO_SCORES = 1e-4
 _PARTS = ("count", "nonzero", "inflation", "random", "dispersion", "dropout", "membership", "distal")
 
 
@@ -187,13 +189,30 @@ def make_estimates(
     if clusters and finite:
         scores = summit.curvature.scores @ vectors * ~flat
         root = np.transpose(np.linalg.qr(clusters.deviations(scores) * inverse, mode="r"))
-        lone = found if (found := clusters.lone_directions(scores)).size else None
+        exact = _fitted_exactly(layout, scores, clusters.weights, vectors, inverse)
+        lone = found if (found := np.hstack([clusters.lone_directions(scores), exact])).size else None
     elif score_weights is not None and finite:
         influences = np.sqrt(score_weights)[:, None] * (summit.curvature.scores @ vectors) * inverse
         root = np.transpose(np.linalg.qr(influences, mode="r"))
     raw = layout.raw(summit.point.free)
     axes, df = layout.raw_basis @ vectors, clusters.df if clusters else math.inf
     return Estimates(layout.slots, raw, axes, root, flat, _boundaries(layout, raw), reference, df, lone)
+
+
+def _fitted_exactly(
+    layout: Layout, scores: np.ndarray, weights: np.ndarray, vectors: np.ndarray, inverse: np.ndarray
+) -> np.ndarray:
+    """[axis, direction]: coefficients with information and no scores, as for a group of one person."""
+    kept = inverse > 0
+    steps = np.diag(np.sqrt(inverse))[:, kept]
+    standard = scores @ steps
+    shares, directions = np.linalg.eigh(standard.T * weights @ standard)
+    # Few units leave directions without scores in any model, and so does a variance on its boundary.
+    found = steps @ directions[:, (shares < _NO_SCORES) & (len(scores) > 2 * len(inverse))]
+    found /= np.linalg.norm(found, axis=0)
+    moves = np.linalg.norm(layout.raw_basis @ vectors @ found, axis=0)
+    others = np.array([slot.kind != "coefficient" for slot in layout.slots.slots])
+    return found[:, np.linalg.norm(moves[others], axis=0) < 1e-3 * np.linalg.norm(moves, axis=0)]
 
 
 def _boundaries(layout: Layout, raw: np.ndarray) -> np.ndarray:
