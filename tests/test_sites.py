@@ -3,6 +3,7 @@ from functools import cache
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 from scipy.special import softmax
 from site_grid import integrate, normal_grid
 
@@ -255,6 +256,30 @@ def test_the_report_states_the_sites_and_the_true_model_passes_its_checks(name, 
     assert "Site effects" in page
     assert "Variance at each level" in page
     assert "fails checks" not in page
+
+
+def test_a_balanced_normal_trial_gets_the_t_test_of_its_sites_means():
+    covariates = {"arm": {"distribution": "bernoulli", "by_site": True}}
+    truth = ONE | {"count": {"Intercept": 1, "time": 0.2, "arm": 0.5}, "dispersion": {"sd(residual)": 1}}
+    model = {"formula": "y ~ time + arm + (1 | site/id)", "family": "gaussian"}
+    data = jc.simulate(data=jc.make_design(120, 3, sites=10, covariates=covariates), params=truth, **model)
+    means = data.groupby(["arm", "site"]).y.mean()
+    exact = stats.ttest_ind(means[1], means[0])
+    table, plain = (jc.fit(data=data, **model, se=se).params.set_index("term") for se in (None, "hessian"))
+    assert table.loc["arm", ["z", "p_value"]].tolist() == pytest.approx(
+        [exact.statistic, exact.pvalue], rel=2e-3
+    )
+    assert table.loc["arm", ["ci_low", "ci_high"]].tolist() == pytest.approx(
+        exact.confidence_interval(), rel=2e-3
+    )
+    assert table.loc["time", "estimate":].tolist() == pytest.approx(
+        plain.loc["time", "estimate":].tolist(), rel=1e-3
+    )
+    robust = jc.fit(data=data, **model, se="sandwich")
+    assert robust.estimates.df == 9
+    assert robust.params.std_error[2] == pytest.approx(table.std_error["arm"], rel=0.15)
+    with pytest.raises(jc.InputError, match="within one cluster"):
+        jc.fit(data=data.assign(wing=data.id % 5), **model, cluster="wing")
 
 
 def test_simulation_draws_one_effect_for_each_site():

@@ -57,6 +57,8 @@ def fit(
     planned_times: Sequence[float] | None = None,
     frequency_weights: str | None = None,
     sampling_weights: str | None = None,
+    cluster: str | None = None,
+    strata: str | None = None,
     missing: Codes = (),
     real: Codes = (),
     nodes: int | Literal["auto"] = "auto",
@@ -65,7 +67,7 @@ def fit(
     finalists: int | None = None,
     initial_iterations: int = 20,
     seed: int = 0,
-    se: Literal["hessian", "sandwich"] | None = None,
+    se: Literal["hessian", "sandwich", "between_within"] | None = None,
     bic_n: Literal["subjects", "rows"] = "subjects",
     device: str | None = None,
     progress: bool | None = None,
@@ -122,6 +124,9 @@ def fit(
         ``latent(Intercept)``. The planned times are by default the distinct values of `time`.
     frequency_weights, sampling_weights
         Columns of person weights. Sampling weights always get sandwich errors.
+    cluster, strata
+        Columns of the units in which persons were sampled or randomised, and of the strata of those. They
+        always get sandwich errors, with t and F tests on as many degrees of freedom as clusters less strata.
     missing, real
         Codes that mean missing, and values that look like codes or slips but are real. Each is for all
         columns, as in ``[999]``, or by column, as in ``{"sex": [9]}``.
@@ -135,7 +140,8 @@ def fit(
     finalists, initial_iterations
         The two-stage schedule: every start gets `initial_iterations`, and only the best `finalists` go on.
     se
-        "hessian", the default, or "sandwich", clustered by person.
+        "hessian", the default, or "sandwich", clustered by person or by site. With sites the default is
+        "between_within": the Hessian's, widened for the number of sites, with t tests.
     bic_n
         What the information criteria count.
     device
@@ -193,7 +199,7 @@ def split_arguments(formula: Formulas, arguments: Mapping[str, Any]) -> tuple[Re
     )
     options = Options(
         plan=plan,
-        se=check_choice("se", given.pop("se") or "hessian", ["hessian", "sandwich"]),
+        se=check_choice("se", given.pop("se") or "between_within", ["hessian", "sandwich", "between_within"]),
         bic_n=check_choice("bic_n", given.pop("bic_n"), ["subjects", "rows"]),
         reference_class=count("reference_class", MAX_CLASSES),
         device=find_device(given.pop("device")),
@@ -228,7 +234,7 @@ def fit_prepared(
     """Splits of `fewer`, the params of a solution with one class less, are extra starts."""
     estimator, sampled = (
         make_estimator(prepared, options, room),
-        prepared.request.sampling_weights is not None,
+        prepared.request.sampling_weights is not None or prepared.survey is not None,
     )
     given = [] if start_values is None else [_user_start(estimator.layout, prepared.sample, start_values)]
     return make_fit(

@@ -16,6 +16,8 @@ from jaxcount.data.checks import check_trials, person_values, person_weights, si
 from jaxcount.data.rows import Rows
 from jaxcount.data.wording import counted
 from jaxcount.errors import InputError
+from jaxcount.inference.sandwich import Clusters
+from jaxcount.inference.survey import Survey, read_survey
 from jaxcount.likelihood.families import FAMILIES
 from jaxcount.model.design import Design, learn_design
 from jaxcount.model.grouping import MAX_RANDOM_EFFECTS
@@ -41,6 +43,9 @@ class Prepared:
     frequencies: np.ndarray
     # With dropout: those of the sample's `planned`.
     planned_rows: Rows | None = None
+    # With `cluster` or `strata`.
+    survey: Survey | None = None
+    clusters: Clusters | None = None
 
     @property
     def time(self) -> str | None:
@@ -131,7 +136,23 @@ def _code_rows(request: Request, rows: Rows, outcomes: bool, saved: Mapping[str,
             planned_rows, planned = planned_sample(model, sample, rows)
             sample = replace(sample, planned=planned, known_lags=planned.known_lags)
             rows = replace(rows, notes=(*rows.notes, *unknown_lag_notes(sample)))
-    return Prepared(request, model, sample, with_formula_notes(asked, model, rows), frequencies, planned_rows)
+    survey, clusters, notes = read_survey(
+        rows, request.cluster or (request.strata and site), request.strata, weights, frequencies
+    )
+    clusters = _by_site(clusters, sample.site, request) if clusters and sample.site is not None else clusters
+    rows = with_formula_notes(asked, model, replace(rows, notes=(*rows.notes, *notes)) if notes else rows)
+    return Prepared(request, model, sample, rows, frequencies, planned_rows, survey, clusters)
+
+
+def _by_site(clusters: Clusters, site: np.ndarray, request: Request) -> Clusters:
+    """The same clusters, as groups of the sites, which are what has scores."""
+    first, cluster = np.unique(site, return_index=True)[1], np.asarray(clusters.cluster)
+    if not np.array_equal(cluster[first][site], cluster):
+        raise InputError(
+            f"A `{request.site}` shares its effects, so it must lie within one cluster and one stratum. Use "
+            "columns that are constant in each, or leave out `cluster` and `strata`."
+        )
+    return Clusters(cluster[first], clusters.stratum[first], np.ones(len(first)), np.ones(len(first)))
 
 
 def _checked_values(

@@ -13,7 +13,7 @@ from jaxcount.estimation.maximise import Plan
 from jaxcount.report.pages import Material, fit_report
 from jaxcount.report.summary import Summary, summarise
 
-_DEFAULTS = asdict(Request("")) | asdict(Plan()) | {"bic_n": "subjects", "se": "hessian"}
+_DEFAULTS = asdict(Request("")) | asdict(Plan()) | {"bic_n": "subjects"}
 
 
 class Reporting(Figures):
@@ -43,7 +43,8 @@ class Reporting(Figures):
         """The arguments that give this fit again, apart from defaults."""
         model, saved = self.estimates.model, self._arguments
         call = asdict(request_of(self, saved)) | {name: saved[name] for name in SEARCH}
-        call |= {"seed": self.seed, "bic_n": self.bic_n, "se": self.se, "site": None}
+        call |= {"seed": self.seed, "bic_n": self.bic_n, "site": None}
+        call |= {} if self.se == ("between_within" if model.site else "hessian") else {"se": self.se}
         call |= {"reference_class": self.reference_class} if "membership" in model.parts else {}
         call |= {"classes": None} if self.classes == 1 else {}
         call |= {"subject": None} if model.effects else {}

@@ -49,9 +49,15 @@ def make_fit(
     else:
         membership = np.ones((1, 1)), sample.weights.sum(keepdims=True)
     largest = int(classes.class_shares(*membership).round(6).argmax())
+    se = "hessian" if se == "between_within" and not prepared.model.site else se
     score_weights = prepared.score_weights if se == "sandwich" else None
     estimates = make_estimates(
-        solution.objective.layout, summit, score_weights, reference - 1 if reference else largest
+        solution.objective.layout,
+        summit,
+        score_weights,
+        reference - 1 if reference else largest,
+        prepared.clusters,
+        counts_sites=se == "between_within",
     )
     weights = {name: getattr(prepared.request, name) for name in ("frequency_weights", "sampling_weights")}
     return Fit(
@@ -73,6 +79,7 @@ def make_fit(
         weights={name: column for name, column in weights.items() if column is not None},
         time=prepared.time,
         n_sites=sample.sites,
+        survey=prepared.survey,
         retention=retention_table(prepared.model, estimates.values, sample, summit.point.posterior)
         if sample.planned
         else None,

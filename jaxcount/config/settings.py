@@ -110,6 +110,8 @@ class FitArguments(ModelSettings):
     reference_class: int | None = _option("The reference of --membership; by default the largest.", "K")
     frequency_weights: str | None = _option("How many persons each one stands for.", "COLUMN")
     sampling_weights: str | None = _option("Survey weights of persons.", "COLUMN")
+    cluster: str | None = _option("The sites or sampling units by which to cluster the errors.", "COLUMN")
+    strata: str | None = _option("The strata in which clusters, or else persons, were sampled.", "COLUMN")
     missing: Codes | None = _option(
         "A code that means missing: 999 in all columns, or sex=9 in one. Repeatable.", "[COLUMN=]CODE", Texts
     )
@@ -121,7 +123,7 @@ class FitArguments(ModelSettings):
     start_values: str | Parts | list[Parts] | None = _option("One more start: an earlier params.csv.", "FILE")
     finalists: int | None = _option("Two-stage search: only this many starts run to convergence.", "N")
     initial_iterations: int | None = _option("Iterations before the finalists are chosen.", "N")
-    se: str | None = _option("The kind of standard errors.", "hessian|sandwich")
+    se: str | None = _option("The kind of standard errors.", "hessian|sandwich|between_within")
     bic_n: str | None = _option("What the n of BIC counts.", "subjects|rows")
     device: str | None = _option("Where to compute.", "cpu|gpu")
     progress: bool | None = _option("Show progress: a bar on a terminal, or else a log.", typed_as=bool)

@@ -55,6 +55,8 @@ class Curvature:
     information: np.ndarray
     find_scores: Callable[[], np.ndarray]
     find_moments: Callable[[], tuple[np.ndarray, np.ndarray]]
+    # With sites: the part of the information that comes from comparing them.
+    find_between: Callable[[], np.ndarray] | None = None
 
     @cached_property
     def scores(self) -> np.ndarray:

@@ -6,7 +6,7 @@ So with u = (1, factors), those params are `sum(u[a] * (origins[a] + bases[a] @ 
 
 from copy import copy
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from operator import attrgetter
 
 import numpy as np
@@ -194,17 +194,17 @@ class SiteObjective(Objective):
             )
         means = means / masses
         moments = means, squares / masses[..., None] - means[..., None] * means[:, :, None]
-        scores = found.site_scores
-        return Curvature((information + information.T) / 2, lambda: scores, lambda: moments)
+        scores, between = found.site_scores, partial(self._information_between, free, nodes, found.means)
+        return Curvature((information + information.T) / 2, lambda: scores, lambda: moments, between)
 
-    def information_between(self, point: SitePoint) -> np.ndarray:
+    def _information_between(self, free: np.ndarray, nodes: Nodes, factors: np.ndarray) -> np.ndarray:
         """[free, free]: the part that comes from comparing sites, which fixed site effects would take away.
 
         With H the curvature of a site's log-likelihood in its effects, C that between those and the
         parameters, and V their covariance, it is the sum of C' inverse(H + H V H) C.
         """
         layout, size, step = self.layout, len(self.layout.model.site_effects), 1e-4
-        maps = site_map(layout.model, layout.slots.values(layout.raw(point.free)))
+        maps = site_map(layout.model, layout.slots.values(layout.raw(free)))
         # Along unit effects, which unlike the factors stay in view where a variance is zero.
         units = np.eye(*maps.shape)
         if layout.model.has_site_logits:
@@ -212,9 +212,9 @@ class SiteObjective(Objective):
         directions = self._with_room(np.tensordot(units.T, layout.site_directions, 1))
         lengths = np.linalg.norm(directions, axis=(1, 2)) + 1e-12
         directions, loadings = directions / lengths[:, None, None], lengths[:, None] * (units.T @ maps)
-        centre = self._params(point.free, point.integrals.means[None])
+        centre = self._params(free, factors[None])
         params = np.concatenate([centre, centre + step * directions[:, None]])
-        here, *moved = self._gradients(self._run(params, point.nodes, [point.results] * len(params)))
+        here, *moved = self._gradients(self._run(params, nodes, None))
         changes = (here - np.array(moved)) / step
         crossed = np.einsum("dskp,kpf->sdf", changes, self._bases[0])
         own = np.einsum("dskp,ekp->sde", changes, directions)

@@ -4,13 +4,16 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from statistics import NormalDist
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from jaxcount.estimation.newton import Summit
 from jaxcount.inference.complex_steps import slopes_along
+from jaxcount.inference.few_sites import between_and_within
+from jaxcount.inference.reference import critical_value, two_sided_tail
+from jaxcount.inference.sandwich import Clusters
 from jaxcount.model.layout import Layout
 from jaxcount.model.restrictions import Restrictions
 from jaxcount.model.slots import Slot, Slots
@@ -19,6 +22,8 @@ from jaxcount.model.spec import Model, Values, role_of
 # Standardised parameters are of order 1, and information below this is a standard error above 100.
 FLAT = 1e-4
 _AT_ZERO = 1e-3
+# Of the information: what a converged fit may leave of a squared score.
+_NO_SCORES = 1e-4
 _PARTS = ("count", "nonzero", "inflation", "random", "site", "dispersion", "dropout", "membership", "distal")
 
 
@@ -36,6 +41,12 @@ class Estimates:
     on_boundary: np.ndarray
     # The reference class of membership, from 0.
     reference: int
+    # The covariance's degrees of freedom, for t and F.
+    df: float = math.inf
+    # [axis, direction]: what rests on one cluster alone, so that the covariance has no error for it.
+    lone: np.ndarray | None = None
+    # Like `root`, for the part of the covariance that rests on comparing sites. Only that part has `df`.
+    between: np.ndarray | None = None
 
     @cached_property
     def restrictions(self) -> Restrictions:
@@ -62,10 +73,18 @@ class Estimates:
 
     def errors(self, slopes: np.ndarray) -> np.ndarray:
         """Standard errors from derivatives along the axes; NaN for what the data do not determine."""
-        undetermined = np.linalg.norm(slopes[..., self.flat], axis=-1) > 1e-3 * np.linalg.norm(
-            slopes, axis=-1
-        )
+        unknown = np.linalg.norm(slopes[..., self.flat], axis=-1)
+        if self.lone is not None:
+            unknown = unknown + np.linalg.norm(slopes @ self.lone, axis=-1)
+        undetermined = unknown > 1e-3 * np.linalg.norm(slopes, axis=-1)
         return np.where(undetermined, np.nan, np.linalg.norm(slopes @ self.root, axis=-1))
+
+    def degrees(self, slopes: np.ndarray) -> Any:
+        """Of freedom, for each of those errors (Satterthwaite)."""
+        if self.between is None:
+            return self.df
+        whole, part = (((slopes @ root) ** 2).sum(axis=-1) for root in (self.root, self.between))
+        return self.df * np.clip(np.nan_to_num(whole / (part + 1e-300)), 1, 1e6) ** 2
 
     @cached_property
     def rows(self) -> list[tuple[int, int, int]]:
@@ -107,7 +126,8 @@ class Estimates:
             # So has a site factor's loading, whose sign is arbitrary.
             is_tested = [own != "log" and slot.index != () for own, slot in zip(scales, slots, strict=True)]
             z = np.where(is_tested, centre / width, np.nan)
-        margin = NormalDist().inv_cdf((1 + level) / 2) * width
+        df = self.df if self.between is None else self.degrees(self.slopes(self.of_rows))
+        margin = critical_value(level, df) * width
         columns = {
             "class": np.array([label for label, _, _ in self.rows], int),
             "part": [slot.part for slot in slots],
@@ -115,7 +135,7 @@ class Estimates:
             "estimate": estimate,
             "std_error": error,
             "z": z,
-            "p_value": np.array([math.erfc(abs(value) / math.sqrt(2)) for value in z]),
+            "p_value": two_sided_tail(z, df),
             "ci_low": from_scale(centre - margin, scales),
             "ci_high": from_scale(centre + margin, scales),
         }
@@ -164,22 +184,61 @@ def scale_slope(values: np.ndarray, scales: list[str]) -> np.ndarray:
 
 
 def make_estimates(
-    layout: Layout, summit: Summit, score_weights: np.ndarray | None, reference: int
+    layout: Layout,
+    summit: Summit,
+    score_weights: np.ndarray | None,
+    reference: int,
+    clusters: Clusters | None = None,
+    counts_sites: bool = True,
 ) -> Estimates:
-    """With `score_weights`, the persons' weights in the outer product of scores, the errors are sandwich."""
+    """With `score_weights`, the persons' weights in the outer product of scores, the errors are sandwich.
+
+    With `clusters`, which has an entry for each row of the scores, they are so whatever `score_weights` is.
+    Otherwise errors allow for the number of any sites, if it `counts_sites`.
+    """
+    if layout.model.site and score_weights is not None and not clusters:
+        ones = np.ones(len(summit.curvature.scores))
+        clusters = Clusters(None, np.zeros(len(ones), int), ones, ones)
     information = summit.curvature.information
     finite = np.isfinite(information).all()
     values, vectors = np.linalg.eigh(information if finite else np.zeros_like(information))
     flat = values < max(FLAT, 1e-14 * values.max(initial=0))
     inverse = np.where(flat, 0, 1 / np.where(flat, 1, values))
-    root = np.diag(np.sqrt(inverse))
-    if score_weights is not None and finite:
+    root, lone = np.diag(np.sqrt(inverse)), None
+    if clusters and finite:
+        scores = summit.curvature.scores @ vectors * ~flat
+        root = np.transpose(np.linalg.qr(clusters.deviations(scores) * inverse, mode="r"))
+        exact = _fitted_exactly(layout, scores, clusters.weights, vectors, inverse)
+        lone = found if (found := np.hstack([clusters.lone_directions(scores), exact])).size else None
+    elif score_weights is not None and finite:
         influences = np.sqrt(score_weights)[:, None] * (summit.curvature.scores @ vectors) * inverse
         root = np.transpose(np.linalg.qr(influences, mode="r"))
     raw = layout.raw(summit.point.free)
+    axes, df = layout.raw_basis @ vectors, clusters.df if clusters else math.inf
+    between, find = None, summit.curvature.find_between
+    if find and counts_sites and finite and not clusters:
+        of_sites = axes[0, [slot.kind == "site" for slot in layout.slots.slots]]
+        sizes = len(summit.curvature.scores), layout.model.site_factors
+        root, between, df = between_and_within(root, vectors.T @ find() @ vectors, of_sites, *sizes)
     return Estimates(
-        layout.slots, raw, layout.raw_basis @ vectors, root, flat, _boundaries(layout, raw), reference
+        layout.slots, raw, axes, root, flat, _boundaries(layout, raw), reference, df, lone, between
     )
+
+
+def _fitted_exactly(
+    layout: Layout, scores: np.ndarray, weights: np.ndarray, vectors: np.ndarray, inverse: np.ndarray
+) -> np.ndarray:
+    """[axis, direction]: coefficients with information and no scores, as for a group of one person."""
+    kept = inverse > 0
+    steps = np.diag(np.sqrt(inverse))[:, kept]
+    standard = scores @ steps
+    shares, directions = np.linalg.eigh(standard.T * weights @ standard)
+    # Few units leave directions without scores in any model, and so does a variance on its boundary.
+    found = steps @ directions[:, (shares < _NO_SCORES) & (len(scores) > 2 * len(inverse))]
+    found /= np.linalg.norm(found, axis=0)
+    moves = np.linalg.norm(layout.raw_basis @ vectors @ found, axis=0)
+    others = np.array([slot.kind != "coefficient" for slot in layout.slots.slots])
+    return found[:, np.linalg.norm(moves[others], axis=0) < 1e-3 * np.linalg.norm(moves, axis=0)]
 
 
 def _boundaries(layout: Layout, raw: np.ndarray) -> np.ndarray:

@@ -2,33 +2,34 @@
 
 import itertools
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import chdtrc, ndtr, ndtri
 
 from jaxcount.errors import InputError
 from jaxcount.inference.estimates import Estimates, scale_slope, to_scale, wald_scale
+from jaxcount.inference.reference import critical_value, joint_tail, two_sided_tail
 
 _TEST = ["chi2", "df", "p_value"]
 _DEPENDENT = 1e-11
 
 
-def wald_columns(estimate: np.ndarray, error: np.ndarray, level: float) -> dict[str, np.ndarray]:
-    """Each estimate's z test against zero, and its interval. A constant, whose error is zero, has no test."""
-    z, margin = estimate / np.where(error > 0, error, np.nan), ndtri((1 + level) / 2) * error
+def wald_columns(estimate: np.ndarray, error: np.ndarray, level: float, df: Any) -> dict[str, np.ndarray]:
+    """Each estimate's test against zero, and its interval. A constant, whose error is zero, has no test."""
+    z, margin = estimate / np.where(error > 0, error, np.nan), critical_value(level, df) * error
     return {
         "estimate": estimate,
         "std_error": error,
         "z": z,
-        "p_value": 2 * ndtr(-np.abs(z)),
+        "p_value": two_sided_tail(z, df),
         "ci_low": estimate - margin,
         "ci_high": estimate + margin,
     }
 
 
 def wald_test(estimates: Estimates, values: np.ndarray, slopes: np.ndarray) -> tuple[float, int, float]:
-    """That all `values` are zero. NaN if the data do not determine one of them."""
+    """That all `values` are zero. NaN if the data do not determine one of them, or have too few clusters."""
     errors = estimates.errors(slopes)
     if not (errors > 0).all():
         return np.nan, len(values), np.nan
@@ -38,7 +39,8 @@ def wald_test(estimates: Estimates, values: np.ndarray, slopes: np.ndarray) -> t
     if np.linalg.norm(values / errors - directions[:, kept] @ scores[kept]) > 1e-6 * np.linalg.norm(scores):
         return np.nan, len(values), np.nan
     statistic = float(np.sum((scores[kept] / sizes[kept]) ** 2))
-    return statistic, int(kept.sum()), float(chdtrc(kept.sum(), statistic))
+    p_value = joint_tail(statistic, int(kept.sum()), np.min(estimates.degrees(slopes)))
+    return np.nan if np.isnan(p_value) else statistic, int(kept.sum()), p_value
 
 
 def term_tests(estimates: Estimates) -> pd.DataFrame:
@@ -81,18 +83,19 @@ def combination_table(estimates: Estimates, weights: Mapping[str, float], level:
     def combined(raw: np.ndarray) -> np.ndarray:
         return np.where(vector != 0, estimates.reported(raw), 0) @ vector
 
-    estimate, error = combined(estimates.raw), estimates.errors(estimates.slopes(combined))
+    estimate, slopes = combined(estimates.raw), estimates.slopes(combined)
+    error = estimates.errors(slopes)
     error[error == 0] = np.nan
     # Coefficients of one set of classes give a row for each of those, and any others for each combination.
     numbers = np.unique(slots.own_classes[:, vector != 0], axis=1)
     shown = np.unique(numbers, return_index=True)[1] if numbers.shape[1] == 1 else np.arange(len(estimate))
-    columns = wald_columns(estimate[shown], error[shown], level)
+    columns = wald_columns(estimate[shown], error[shown], level, estimates.degrees(slopes[shown]))
     return pd.DataFrame({"class": np.arange(1, len(shown) + 1), **columns})
 
 
 def class_tests(estimates: Estimates, key: str | None, level: float) -> pd.DataFrame:
     """For each parameter, that it is equal in all classes that have it, and then in each pair."""
-    slots, margin = estimates.slots, ndtri((1 + level) / 2)
+    slots = estimates.slots
     positions = range(len(slots.slots)) if key is None else slots.find(key, "parameter")
     scales = [wald_scale(slot) for slot in slots.slots]
     natural = np.where(estimates.on_boundary, np.nan, estimates.reported(estimates.raw))
@@ -116,6 +119,7 @@ def class_tests(estimates: Estimates, key: str | None, level: float) -> pd.DataF
             for a, b in itertools.combinations(owners, 2):
                 change, moves = value[[b]] - value[a], slope[[b]] - slope[a]
                 error = estimates.errors(moves)[0] or np.nan
+                margin = critical_value(level, estimates.degrees(moves[0]))
                 limits = change[0] - margin * error, change[0] + margin * error
                 test = wald_test(estimates, change, moves)
                 rows.append((*name, f"{numbers[b]} - {numbers[a]}", change[0], error, *limits, *test))

@@ -25,6 +25,7 @@ from jaxcount.report.summary import (
     censoring_of,
     classes_of,
     distribution_of,
+    few_sites_of,
     kind_of,
     n_of,
     quadrature_of,
@@ -32,6 +33,7 @@ from jaxcount.report.summary import (
     sites_of,
     solution_of,
     starts_of,
+    units_of,
 )
 from jaxcount.versions import version_of
 
@@ -178,8 +180,14 @@ def _estimation_sentences(record: Record, call: Mapping[str, Any]) -> Iterator[s
     if not record.converged:
         yield "The fit did not converge."
     errors = (
-        "sandwich standard errors, clustered by person" if record.se == "sandwich" else "the exact Hessian"
+        f"sandwich standard errors, clustered by {units_of(record)}"
+        if record.se == "sandwich"
+        else "the exact Hessian"
     )
+    errors += f", {few_sites_of(record)}" if record.se == "between_within" else ""
+    if record.survey:
+        errors = f"sandwich standard errors, by a one-step jackknife over {record.survey}"
+        errors += f"; intervals and tests use {record.survey.reference}"
     yield f"Intervals are 95% Wald intervals from {errors}."
     yield f"Information criteria take n as {n_of(record)}."
 

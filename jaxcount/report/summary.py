@@ -102,9 +102,24 @@ def title_of(model: Model) -> str:
 
 
 def errors_of(record: Record) -> str:
+    if record.survey:
+        return f"jackknife sandwich over {record.survey}; {record.survey.reference}"
     if record.se == "sandwich":
-        return "sandwich, clustered by person"
+        return f"sandwich, clustered by {units_of(record)}"
+    if record.se == "between_within":
+        return f"from the exact Hessian, {few_sites_of(record)}"
     return "from the exact Hessian"
+
+
+def units_of(record: Record) -> str:
+    return f"site, with t on {record.n_sites - 1:,} degrees of freedom" if record.n_sites else "person"
+
+
+def few_sites_of(record: Record) -> str:
+    return (
+        f"with the part between sites corrected for its {record.estimates.df:,.1f} degrees of freedom, and "
+        "Satterthwaite's t"
+    )
 
 
 def n_of(record: Record) -> str:

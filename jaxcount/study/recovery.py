@@ -77,8 +77,10 @@ def recovered(truth: Truth, estimates: Estimates, order: np.ndarray) -> list[dic
     ]
     first, second, positions = np.array(contrasts, int).reshape(-1, 3).T
     one, other = (order[first], positions), (order[second], positions)
-    errors = estimates.errors(estimates.axes[one] - estimates.axes[other])
-    columns = wald_columns(estimates.raw[one] - estimates.raw[other], np.where(errors, errors, np.nan), 0.95)
+    slopes = estimates.axes[one] - estimates.axes[other]
+    errors = estimates.errors(slopes)
+    differences = estimates.raw[one] - estimates.raw[other]
+    columns = wald_columns(differences, np.where(errors, errors, np.nan), 0.95, estimates.degrees(slopes))
     for (a, b, position), *values in zip(contrasts, *columns.values(), strict=True):
         slot = slots.slots[position]
         true = by_name.get(fitted_names[position], unknown)

@@ -10,6 +10,7 @@ from scipy.special import ndtr, ndtri
 from jaxcount.data.rows import Rows
 from jaxcount.inference.prediction.posteriors import Grid, Persons, Posteriors
 from jaxcount.inference.prediction.targets import Designs, Quantity, Scale, Target
+from jaxcount.inference.reference import critical_value
 from jaxcount.inference.sites import SitePosterior
 from jaxcount.likelihood.averages import VALUE
 from jaxcount.likelihood.means import centre_terms
@@ -48,7 +49,7 @@ def predict_sites(
         linked = np.array([scale.forward(target.finish(terms)).value for terms in each])
         centre = (chances * linked).sum(axis=0)
         variance = (chances * (linked - centre) ** 2).sum(axis=0)
-        variance += target.estimates.errors(scale.forward(target.finish(mean)).slopes) ** 2
+        variance += _normal_errors(target, scale.forward(target.finish(mean)).slopes, level) ** 2
         margin = ndtri((1 + level) / 2) * np.sqrt(variance)
         return scale.columns(target.finish(mean).value, centre - margin, centre + margin)
 
@@ -103,7 +104,9 @@ def _person_columns(
     """
     person, scale, site = person[rows], target.scale(target.trials(designs)), persons.each[0].sample.site
     shifted = persons.sites.at_each_node(designs, np.take(site, person)) if persons.sites else [designs]
-    found = (_given_site(target, *own, person, scale) for own in zip(persons.each, shifted, strict=True))
+    found = (
+        _given_site(target, *own, person, scale, level) for own in zip(persons.each, shifted, strict=True)
+    )
     # Each ends with the axes [row, class, node].
     shares, terms, centre, sd = (np.stack(own, axis=-1) for own in zip(*found, strict=True))
     shares = (np.nan_to_num(shares) + 1e-200) * persons.chances[:, person].T[:, None]
@@ -123,7 +126,7 @@ def _person_columns(
 
 
 def _given_site(
-    target: Target, posteriors: Posteriors, designs: Designs, person: np.ndarray, scale: Scale
+    target: Target, posteriors: Posteriors, designs: Designs, person: np.ndarray, scale: Scale, level: float
 ) -> tuple[np.ndarray, ...]:
     """By row and class: its chance, the mean's terms, and the centre and SD on the `scale`."""
     effects, covariances = posteriors.effects(person)
@@ -136,13 +139,19 @@ def _given_site(
         )
     )
     variance = np.einsum("rke,rkef,rkf->rk", by_effect.slopes, covariances, by_effect.slopes)
-    sd = np.sqrt(np.abs(variance) + target.estimates.errors(by_parameter.slopes) ** 2)
+    sd = np.sqrt(np.abs(variance) + _normal_errors(target, by_parameter.slopes, level) ** 2)
     return (
         posteriors.classes[person],
         posterior_terms(target, posteriors, person, designs),
         by_effect.value,
         sd,
     )
+
+
+def _normal_errors(target: Target, slopes: np.ndarray, level: float) -> np.ndarray:
+    """The parameters' part has a t distribution, and enters as the normal with the same interval."""
+    widening = critical_value(level, target.estimates.degrees(slopes)) / critical_value(level, np.inf)
+    return widening * target.estimates.errors(slopes)
 
 
 def posterior_terms(

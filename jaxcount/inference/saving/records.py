@@ -16,6 +16,7 @@ from jaxcount.inference.estimates import Estimates
 from jaxcount.inference.privacy import anonymous, person_factors
 from jaxcount.inference.record import Record
 from jaxcount.inference.saving.documents import Json, table_from_json, table_to_json
+from jaxcount.inference.survey import Survey
 from jaxcount.likelihood.families import FAMILIES
 from jaxcount.model.design import Coding
 from jaxcount.model.restrictions import Restrictions
@@ -44,6 +45,7 @@ def record_to_json(record: Record) -> Json:
         **({"optimum_number": record.optimum_number} if record.optimum_number > 1 else {}),
         **({"time": record.time} if record.time else {}),
         **({"n_sites": record.n_sites} if record.n_sites else {}),
+        **({"survey": record.survey._asdict()} if record.survey else {}),
         "notes": [anonymous(note) for note in record.notes],
         **{name: table_to_json(getattr(record, name)) for name in _TABLES},
         **({} if record.retention is None else {"retention": table_to_json(record.retention)}),
@@ -61,6 +63,7 @@ def record_from_json(saved: Json) -> dict[str, Any]:
         "optimum_number": range(1, len(tables["optima"]) + 1).index(saved.get("optimum_number", 1)) + 1,
         "time": str(saved["time"]) if "time" in saved else None,
         "n_sites": int(saved["n_sites"]) if model.site else 0,
+        "survey": Survey(**saved["survey"]) if "survey" in saved else None,
         "notes": tuple(map(str, saved["notes"])),
         "retention": table_from_json(saved["retention"]) if model.timetable else None,
         **tables,
@@ -183,6 +186,9 @@ def _estimates_to_json(estimates: Estimates) -> Json:
         "parameters": parameters,
         "covariance_root": estimates.root,
         "flat_axes": estimates.flat,
+        **({"degrees_of_freedom": estimates.df} if np.isfinite(estimates.df) else {}),
+        **({} if estimates.lone is None else {"lone_directions": estimates.lone}),
+        **({} if estimates.between is None else {"between_sites_root": estimates.between}),
     }
 
 
@@ -199,4 +205,9 @@ def _estimates_from_json(saved: Json, model: Model) -> Estimates:
         raw[place], on_boundary[place], axes[place] = one["value"], one["on_boundary"], one["axes"]
     root = np.array(saved["covariance_root"], float).reshape(len(flat), -1 if len(flat) else 0)
     reference = range(1, model.classes + 1).index(saved["reference_class"])
-    return Estimates(slots, raw, axes, root, flat, on_boundary, reference)
+    df = float(saved.get("degrees_of_freedom", np.inf))
+    lone, between = (
+        np.array(saved[key], float).reshape(len(flat), -1) if key in saved else None
+        for key in ("lone_directions", "between_sites_root")
+    )
+    return Estimates(slots, raw, axes, root, flat, on_boundary, reference, df, lone, between)
