@@ -44,6 +44,8 @@ CASES = {
         91,
     ),
 }
+# One site there has two peaks that overlap. The default's 0.01 leaves its posteriors with two decimals.
+NODES = {"both": 21}
 QUICK = ("clinics", "membership")
 EACH = [name if name in QUICK else pytest.param(name, marks=slow) for name in CASES]
 
@@ -56,10 +58,10 @@ def data_of(name):
 
 
 @cache
-def fitted(name):
+def fitted(name, nodes=None):
     _, _, formula, truth, arguments, _ = CASES[name]
-    search = {"classes": len(truth), "starts": 40} if isinstance(truth, list) else {}
-    return jc.fit(formula, data_of(name), **arguments, **search)
+    search = {"classes": len(truth), "starts": 4} if isinstance(truth, list) else {}
+    return jc.fit(formula, data_of(name), **arguments, **search, nodes=nodes or NODES.get(name, "auto"))
 
 
 @cache
@@ -101,6 +103,27 @@ def test_predictions_for_persons_and_sites_are_those_of_the_grid(name):
         found = fitted(name).predict(effects=effects)
         assert found.estimate.to_numpy() == pytest.approx(getattr(judged(name), effects), rel=5e-3)
         assert ((found.ci_low < found.estimate) & (found.estimate < found.ci_high)).all()
+
+
+@slow
+def test_the_default_nodes_keep_their_promise_under_two_peaks():
+    fit = fitted("both", "auto")
+    assert fit.loglik == pytest.approx(integrate(data_of("both"), fit.params, 91).loglik, abs=0.01)
+
+
+@slow
+def test_the_search_finds_a_maximum_that_is_none_without_the_sites():
+    rng, model = np.random.default_rng(1), {"formula": "y ~ time + (1 | site)", "subject": "id"}
+    counts = [{"Intercept": rng.normal(1, 0.5), "time": rng.normal(0, 0.2)} for _ in range(3)]
+    truth = [{"count": own, "site": {"sd(count:Intercept)": 0.7}} for own in counts]
+    data = jc.simulate(
+        data=jc.make_design(300, 4, sites=10), params=truth, shares=[0.6, 0.3, 0.1], seed=1, **model
+    )
+    fit = jc.fit(data=data, classes=3, **model)
+    # From the best solution without sites, a climb ends at -2690.89.
+    assert fit.loglik > -2688
+    assert fit.loglik == pytest.approx(integrate(data, fit.params, 501).loglik, abs=0.01)
+    assert fit.replications >= 5
 
 
 def test_the_population_is_wider_than_a_typical_site():
@@ -309,7 +332,7 @@ def test_bootstraps_profiles_and_power_go_by_site():
 @slow
 def test_an_enumeration_finds_the_classes():
     found = jc.enumerate_classes(
-        "y ~ time", data_of("membership"), range(1, 4), **BY_SITE, starts=60, blrt=4, blrt_starts=5
+        "y ~ time", data_of("membership"), range(1, 4), **BY_SITE, starts=4, blrt=4, blrt_starts=2
     )
     assert found.best.classes == 2
     assert found.best.loglik == pytest.approx(fitted("membership").loglik, abs=0.01)

@@ -135,6 +135,7 @@ def fit(
         stable to 0.01.
     starts, seed
         By default a mixture gets 500 random starts, doubled up to 8,000 until five reach the best solution.
+        With sites a start costs far more, and those numbers are 20 and 160.
     start_values
         One more start, in the form that `simulate` takes, or the `params` of a fit.
     finalists, initial_iterations
@@ -218,6 +219,8 @@ def make_estimator(prepared: Prepared, options: Options, room: int = 0) -> Estim
             f"`nodes` is {plan.nodes} in each of {max(dimensions(model))} dimensions, and the limit is "
             f"{MAX_GRID:,} in all. Use at most {int(MAX_GRID ** (1 / max(dimensions(model))))}."
         )
+    if model.site and plan.finalists:
+        raise InputError("With sites, every start runs to its end. Leave out `finalists`.")
     check_size(model, sample, plan.starts or MOST_STARTS)
     return Estimator(make_layout(model, sample), [sample], plan, options.device, room)
 

@@ -9,6 +9,7 @@ import numpy as np
 from jax.errors import JaxRuntimeError
 
 from jaxcount.errors import InputError
+from jaxcount.estimation import site_search
 from jaxcount.estimation.ascent import climb_one_class
 from jaxcount.estimation.devices import Device
 from jaxcount.estimation.em import Status
@@ -55,6 +56,10 @@ class Plan:
     seed: int = 0
     # In place of `nodes`: a count for each integral.
     rule: Nodes | None = None
+
+    def first_starts(self, model: Model) -> int:
+        usual = TWO_STAGE_STARTS if self.finalists else FIRST_STARTS
+        return self.starts or (site_search.FIRST_SITE_STARTS if model.site else usual)
 
     def nodes_for(self, model: Model) -> Nodes | None:
         is_set = self.nodes or not any(dimensions(model))
@@ -158,15 +163,46 @@ class Estimator:
             report("Fitting", 1, 0)
             ends = climb_one_class(ranking, given, None if task.seed is None else starts)
             optima = ranking.rank(ends, group_endpoints(ends, np.arange(len(ends))), 0)
+        elif layout.model.site:
+            if task.seed is not None:
+                screened = starts.draw(
+                    task.seed, 0, site_search.SCREENED * self.plan.first_starts(layout.model)
+                )
+                given = np.concatenate([given, site_search.offered_starts(search, ranking, screened)])
+            ends, optima = self._with_sites(search, ranking, starts, task.seed, given, report)
         else:
             ends, optima = _Multistart(search, ranking, starts, self.plan, task.seed, report).run(given)
         # The first split is the smaller solution itself.
-        for start, params in enumerate(given[: len(task.given) + 1] if optima else ()):
+        for start, params in enumerate(given[: len(task.given) + bool(len(splits))] if optima else ()):
             optima = ranking.raise_to(optima, ends, start, params)
         optima = ranking.settle(optima, ends)
         if not optima:
             raise NoMaximum(_why_nothing_fits(ends))
         return ranking, ends, optima, len(given)
+
+    def _with_sites(
+        self,
+        search: Search,
+        ranking: Ranking,
+        starts: Starts,
+        seed: Seed | None,
+        given: np.ndarray,
+        report: Report,
+    ) -> tuple[Endpoints, list[Optimum]]:
+        """Random starts, doubled until the best is replicated."""
+        done, total = 0, 0 if seed is None else self.plan.first_starts(self.layout.model)
+        parts = [site_search.climb_with_sites(ranking, given, lambda count: None)] if len(given) else []
+        while True:
+            if total:
+                drawn = site_search.first_steps(search, ranking, starts.draw(seed or 0, done, total - done))
+                parts.append(site_search.climb_with_sites(ranking, drawn, partial(report, "Starts", total)))
+            ends = join_endpoints(*parts)
+            groups = group_endpoints(ends, np.arange(len(ends)), site_search.NOISE)
+            optima = ranking.rank(ends, groups, site_search.ERROR)
+            paths = np.maximum(np.arange(len(ends)) - len(given), -1)
+            if self.plan.starts or not 0 < total < site_search.MOST_SITE_STARTS or _replicated(optima, paths):
+                return ends, optima
+            done, total = total, 2 * total
 
 
 class _Multistart:
@@ -178,9 +214,7 @@ class _Multistart:
         self.ranking, self.starts, self.plan, self.seed, self.report = ranking, starts, plan, seed, report
         ladder = search_ladder(search.lanes.model, ranking.nodes)
         self.schedule = Schedule(search, ladder, lambda params: bool(ranking.rule.reason(params)))
-        self.total = (
-            0 if seed is None else plan.starts or (TWO_STAGE_STARTS if plan.finalists else FIRST_STARTS)
-        )
+        self.total = 0 if seed is None else plan.first_starts(search.lanes.model)
 
     def run(self, given: np.ndarray) -> tuple[Endpoints, list[Optimum]]:
         plan, schedule = self.plan, self.schedule

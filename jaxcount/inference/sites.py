@@ -16,6 +16,8 @@ from jaxcount.model.samples import Sample
 from jaxcount.model.sites import site_design, site_effects, site_map
 from jaxcount.model.spec import Outcome
 
+_NEGLIGIBLE = 1e-7
+
 
 @dataclass(frozen=True)
 class SitePosterior:
@@ -28,9 +30,16 @@ class SitePosterior:
 
     @classmethod
     def from_integrals(cls, estimates: Estimates, layout: Layout, found: SiteIntegrals) -> "SitePosterior":
+        # Each site's likeliest nodes, as many as any needs, since predictions visit them one by one.
+        order = np.argsort(-found.chances, axis=0)
+        left = 1 - np.take_along_axis(found.chances, order, 0).cumsum(axis=0)
+        kept = order[: 1 + np.count_nonzero(left.max(axis=1) > _NEGLIGIBLE)], np.arange(order.shape[1])
         basis, axes = (own.reshape(-1, layout.n_free) for own in (layout.raw_basis, estimates.axes))
         return cls(
-            estimates, found.factors, found.chances, found.mean_slopes @ np.linalg.lstsq(basis, axes)[0]
+            estimates,
+            found.factors[kept],
+            found.chances[kept],
+            found.mean_slopes @ np.linalg.lstsq(basis, axes)[0],
         )
 
     @classmethod

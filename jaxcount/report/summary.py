@@ -287,8 +287,6 @@ def _optima(record: Record) -> Table:
     if optima["nodes"].nunique() > 1:
         columns.append(numbers("Nodes", optima["nodes"], cells.whole))
         note = "Optima far below the best keep the search's nodes, so their log-likelihoods are rough."
-    if record.estimates.model.site and len(optima) > 1:
-        note = "An optimum that was not refined has the search's log-likelihood, which leaves the sites out."
     if any(reasons := spurious_reasons(optima)):
         columns.append(labels("Spurious", ["yes" if reason else "" for reason in reasons]))
     rest = len(record.optima) > len(optima)
