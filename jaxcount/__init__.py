@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from jaxcount.api.enumeration_result import Enumeration
     from jaxcount.api.fitting import fit
     from jaxcount.api.loading import load
+    from jaxcount.api.pooled import PooledFit
     from jaxcount.api.result import Fit
     from jaxcount.api.simulation import simulate
     from jaxcount.data.reading import read
@@ -27,6 +28,7 @@ __all__ = [
     "Enumeration",
     "Fit",
     "InputError",
+    "PooledFit",
     "are_classes_real",
     "describe",
     "enable_compile_cache",
@@ -46,6 +48,7 @@ __all__ = [
 _HOMES = {
     "Enumeration": "api.enumeration_result",
     "Fit": "api.result",
+    "PooledFit": "api.pooled",
     "are_classes_real": "study.tools",
     "describe": "api.description",
     "enable_compile_cache": "estimation.cache",

@@ -7,6 +7,7 @@ from scipy.special import chdtrc
 
 from jaxcount.api.alignment import in_order_of
 from jaxcount.api.fitted import FitCore, Fitted
+from jaxcount.api.pooled import PooledFit
 from jaxcount.errors import InputError
 from jaxcount.estimation.accuracy import STABLE
 from jaxcount.estimation.batch import MAX_DRAWS
@@ -38,8 +39,8 @@ class LikelihoodRatioTest:
 
 
 def lr_test(
-    smaller: FitCore,
-    larger: FitCore,
+    smaller: FitCore | PooledFit,
+    larger: FitCore | PooledFit,
     *,
     draws: int | None = None,
     seed: int = 0,
@@ -51,6 +52,11 @@ def lr_test(
     that its boundary calls for. Several at once get a parametric bootstrap, of 499 draws by default;
     giving `draws` asks for the bootstrap in any case.
     """
+    if isinstance(smaller, PooledFit) or isinstance(larger, PooledFit):
+        raise InputError(
+            "Likelihood ratios are not pooled over imputations. Use the larger fit's `wald_tests`, or "
+            "compare the fits' mean `bic`."
+        )
     if not (isinstance(smaller, FitCore) and isinstance(larger, FitCore)):
         raise InputError("`lr_test` compares two results of `fit`.")
     smaller, larger = sorted((smaller, larger), key=lambda fit: fit.n_params)

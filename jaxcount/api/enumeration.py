@@ -12,6 +12,7 @@ import pandas as pd
 from jaxcount.api.enumeration_result import Enumeration
 from jaxcount.api.fitting import Options, fit_prepared, make_estimator, split_arguments
 from jaxcount.api.model_folder import FolderError, ModelFolder, NoFolder, Row
+from jaxcount.api.pooled_enumeration import enumerate_imputations
 from jaxcount.api.prepare import Prepared, prepare_rows
 from jaxcount.api.request import Formulas
 from jaxcount.api.result import Fit
@@ -69,8 +70,10 @@ def enumerate_classes(
         A folder, in whose `models` each model is saved as it finishes. A later call fits only those that
         it does not find there for the same data, arguments and release.
     **arguments
-        As for `fit`. `membership` is left out of the one-class models.
+        As for `fit`. `membership` is left out of the one-class models. With `imputation`, the
+        criteria are means over the imputations, and the fits are pooled.
     """
+    imputation = arguments.pop("imputation", None)
     base, options = split_arguments(formula, arguments)
     draws = check_whole("blrt", blrt, 0, MAX_DRAWS)
     check_whole("blrt_starts", blrt_starts, 1, 10_000)
@@ -83,6 +86,10 @@ def enumerate_classes(
     requests = [request for own in series.values() for request in own]
     if draws and any(request.sampling_weights for request in requests):
         raise InputError("The bootstrap test is not valid with sampling weights. Leave out `blrt`.")
+    if imputation is not None:
+        if draws:
+            raise InputError("The bootstrap test is not pooled over imputations. Leave out `blrt`.")
+        return enumerate_imputations(series, data, imputation, options, _options_for, rivals, out, progress)
     rows = shared_rows(requests, data)
     prepared = {label: [prepare_rows(request, rows) for request in own] for label, own in series.items()}
 

@@ -6,11 +6,14 @@ from typing import Any, Literal
 
 import numpy as np
 
+from jaxcount.api.imputation import ImputationEstimator, make_pooled, params_of, prepare_each, read_stack
+from jaxcount.api.pooled import PooledFit
 from jaxcount.api.prepare import Prepared, prepare
 from jaxcount.api.request import MAX_CLASSES, Fixed, Formulas, Joint, Request
 from jaxcount.api.result import Fit, make_fit
 from jaxcount.api.values import Given, read_values
 from jaxcount.data.declared import Codes
+from jaxcount.data.imputations import Stack
 from jaxcount.errors import InputError
 from jaxcount.estimation.accuracy import MAX_GRID
 from jaxcount.estimation.devices import Device, find_device
@@ -59,6 +62,7 @@ def fit(
     sampling_weights: str | None = None,
     missing: Codes = (),
     real: Codes = (),
+    imputation: str | None = None,
     nodes: int | Literal["auto"] = "auto",
     starts: int | None = None,
     start_values: Given | None = None,
@@ -69,7 +73,7 @@ def fit(
     bic_n: Literal["subjects", "rows"] = "subjects",
     device: str | None = None,
     progress: bool | None = None,
-) -> Fit:
+) -> Fit | PooledFit:
     """Fit a mixture of count mixed models by maximum likelihood.
 
     One class is a mixed model, no random term is latent class growth analysis, and neither is regression.
@@ -125,6 +129,8 @@ def fit(
     missing, real
         Codes that mean missing, and values that look like codes or slips but are real. Each is for all
         columns, as in ``[999]``, or by column, as in ``{"sex": [9]}``.
+    imputation
+        The column that numbers stacked imputed data sets, of which 0 is the original. The result is pooled.
     nodes
         Quadrature nodes for each dimension; 1 is Laplace. "auto" adds nodes until the log-likelihood is
         stable to 0.01.
@@ -145,6 +151,12 @@ def fit(
     """
     arguments = {name: value for name, value in locals().items() if name in _DEFAULTS}
     request, options = split_arguments(formula, arguments)
+    if imputation is not None:
+        with one_blas_thread():
+            stack, rows = read_stack([request], data, imputation)
+            each = prepare_each(request, rows)
+        with progress_bar(progress) as report:
+            return fit_imputations(stack, each, options, report, start_values)
     with one_blas_thread():
         prepared = prepare(request, data)
     with progress_bar(progress) as report:
@@ -155,7 +167,7 @@ def fit(
 _DEFAULTS = {
     name: value
     for name, value in (fit.__kwdefaults__ or {}).items()
-    if name not in ("start_values", "progress")
+    if name not in ("imputation", "start_values", "progress")
 }
 
 
@@ -204,6 +216,12 @@ def split_arguments(formula: Formulas, arguments: Mapping[str, Any]) -> tuple[Re
 @one_blas_thread()
 def make_estimator(prepared: Prepared, options: Options, room: int = 0) -> Estimator:
     """Refuses what cannot be fitted, and begins to compile the rest."""
+    return Estimator(
+        _checked_layout(prepared, options), [prepared.sample], options.plan, options.device, room
+    )
+
+
+def _checked_layout(prepared: Prepared, options: Options) -> Layout:
     model, sample, plan = prepared.model, prepared.sample, options.plan
     if options.reference_class is not None:
         check_whole("reference_class", options.reference_class, 1, model.classes)
@@ -213,7 +231,7 @@ def make_estimator(prepared: Prepared, options: Options, room: int = 0) -> Estim
             f"{MAX_GRID:,} in all. Use at most {int(MAX_GRID ** (1 / max(dimensions(model))))}."
         )
     check_size(model, sample, plan.starts or MOST_STARTS)
-    return Estimator(make_layout(model, sample), [sample], plan, options.device, room)
+    return make_layout(model, sample)
 
 
 @one_blas_thread()
@@ -239,6 +257,28 @@ def fit_prepared(
         options.bic_n,
         options.reference_class,
     )
+
+
+@one_blas_thread()
+def fit_imputations(
+    stack: Stack,
+    each: Sequence[Prepared],
+    options: Options,
+    report: Report,
+    start_values: Given | None = None,
+    fewer: PooledFit | None = None,
+    room: int = 0,
+) -> PooledFit:
+    """As `fit_prepared`. Every imputation gets the same random starts."""
+    first, plan, layout = each[0], options.plan, _checked_layout(each[0], options)
+    estimator = ImputationEstimator(layout, [own.sample for own in each], plan, options.device, room)
+    given = [] if start_values is None else [_user_start(layout, first.sample, start_values)]
+    smaller = [None] * len(each) if fewer is None else params_of(fewer)
+    solutions = estimator.solve_each(
+        list(stack.sets), [Task(plan.seed, given, own) for own in smaller], report
+    )
+    se = "sandwich" if first.request.sampling_weights is not None else options.se
+    return make_pooled(stack, each, solutions, plan, se, options.bic_n, options.reference_class)
 
 
 def _user_start(layout: Layout, sample: Sample, given: Given) -> np.ndarray:

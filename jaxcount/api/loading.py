@@ -8,8 +8,10 @@ import pandas as pd
 
 from jaxcount.api.arguments import SEARCH, cleaning_of, request_of
 from jaxcount.api.fitted import Fitted
+from jaxcount.api.pooled import PooledFit
 from jaxcount.api.prepare import Prepared, prepare_rows
 from jaxcount.api.result import Fit
+from jaxcount.data.imputations import in_imputation, split_stack
 from jaxcount.data.rows import select_rows
 from jaxcount.errors import InputError
 from jaxcount.estimation.accuracy import NodeCheck
@@ -21,7 +23,7 @@ from jaxcount.estimation.rules import Nodes
 from jaxcount.estimation.solution import Account, Solution
 from jaxcount.inference.privacy import anonymous
 from jaxcount.inference.record import Record
-from jaxcount.inference.saving.documents import read_document, reading
+from jaxcount.inference.saving.documents import Json, read_document, reading
 from jaxcount.inference.saving.records import record_from_json
 from jaxcount.model.layout import make_layout
 from jaxcount.model.spec import Model
@@ -30,7 +32,7 @@ from jaxcount.model.spec import Model
 _SAME_LOGLIK = 1e-5
 
 
-def load(path: str | os.PathLike[str], data: Any = None, *, device: str | None = None) -> Fit:
+def load(path: str | os.PathLike[str], data: Any = None, *, device: str | None = None) -> Fit | PooledFit:
     """Read a fit that `Fit.save` wrote. Loading never runs code from the file.
 
     Parameters
@@ -42,6 +44,29 @@ def load(path: str | os.PathLike[str], data: Any = None, *, device: str | None =
         "cpu" or "gpu", for all that the loaded fit computes. By default, the best that JAX sees.
     """
     saved, chosen = read_document(path), None if device is None else find_device(device)
+    return (_load_pooled if "imputations" in saved else _load_fit)(path, saved, data, chosen)
+
+
+def _load_pooled(path: str | os.PathLike[str], saved: Json, data: Any, chosen: Device | None) -> PooledFit:
+    with reading(path):
+        contents = {str(own["label"]): own["fit"] for own in saved["imputations"]}
+        agreement = tuple(float(own["agreement"]) for own in saved["imputations"])
+        column, notes = str(saved["imputation"]), tuple(map(str, saved["notes"]))
+        subject = saved["imputations"][0]["fit"]["model"]["subject"]
+    sets = dict.fromkeys(contents) if data is None else split_stack(data, column, subject).sets
+    if sets.keys() != contents.keys():
+        raise InputError(
+            f"These are not the data that were fitted: `{column}` numbers other imputations than the "
+            f"{len(contents)} that were pooled. Load without data, or fit these anew."
+        )
+    fits = []
+    for label, content in contents.items():
+        with in_imputation(label):
+            fits.append(_load_fit(path, content, sets[label], chosen))
+    return PooledFit(tuple(fits), column, tuple(contents), agreement, notes)
+
+
+def _load_fit(path: str | os.PathLike[str], saved: Json, data: Any, chosen: Device | None) -> Fit:
     with reading(path):
         arguments = saved["arguments"]
         fit = Fit(**record_from_json(saved), _arguments=arguments, _loaded_on=chosen)
@@ -80,7 +105,7 @@ def _evaluate(
     if (persons, rows) != (record.n_subjects, record.n_obs):
         sizes = f"they have {rows:,} usable rows of {persons:,} persons"
         raise InputError(other.format(f"{sizes}, not {record.n_obs:,} of {record.n_subjects:,}"))
-    layout = make_layout(prepared.model, sample)
+    layout = make_layout(prepared.model, sample, record.estimates.slots.scales)
     (objective,) = make_objectives(layout, [sample], device)
     point = objective.at(layout.free(record.estimates.raw @ layout.from_raw.T), nodes)
     if not abs(point.loglik - record.loglik) <= _SAME_LOGLIK + 10 * point.rounding:

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -70,7 +70,7 @@ class ModelFolder:
         # A run may resume on another device.
         self._run = [
             release,
-            _data_digest(rows),
+            data_digest(rows),
             vars(options) | {"plan": asdict(options.plan), "device": None},
         ]
         self._row_suffix = ".blrt-{}-{}.row.json".format(*bootstrap) if bootstrap[0] else ".row.json"
@@ -92,7 +92,7 @@ class ModelFolder:
         path = self._path / f"{name}.json"
         if self.has(name):
             with _reading(path):
-                return load(path, self._data, device=self._device)
+                return cast(Fit, load(path, self._data, device=self._device))
         fit = compute()
         with _writing():
             # Only the same run, started twice, can have taken the name meanwhile.
@@ -147,7 +147,7 @@ def _writing() -> Iterator[None]:
         raise FolderError(f"{error} Once that is mended, the same call resumes.") from None
 
 
-def _data_digest(rows: Rows) -> str:
+def data_digest(rows: Rows) -> str:
     """Of the cleaned rows, with the order of each factor's levels, and the notes that a saved fit repeats."""
     digest = hashlib.sha256(repr(rows.notes).encode() + rows.person.astype(np.int64).tobytes())
     for name, values in sorted(rows.columns.items()):

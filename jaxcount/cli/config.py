@@ -17,6 +17,13 @@ from jaxcount.config.validation import validate
 from jaxcount.data.declared import EVERY_COLUMN, simplest
 from jaxcount.errors import InputError
 
+_NOT_POOLED = {
+    "intervals": "and use the intervals in params.csv",
+    "stepwise": "so that --membership and --distal are part of the model",
+    "sensitivity": "or fit one imputation's rows",
+    "optimum": "or fit one imputation's rows",
+}
+
 
 def fit_settings[Fitting: FitSettings](
     kind: type[Fitting], source: Path, options: Mapping[str, Any]
@@ -45,6 +52,9 @@ def fit_settings[Fitting: FitSettings](
         raise InputError(f'{source} needs exactly one of data = "file.csv" and simulate = "other.toml".')
     if settings.stepwise and not (settings.membership or settings.distal):
         raise InputError("--stepwise has nothing to relate to the classes. Add --membership or --distal.")
+    for name, instead in _NOT_POOLED.items():
+        if settings.imputation is not None and getattr(settings, name) is not None:
+            raise InputError(f"--{name} is not pooled over imputations. Leave it out, {instead}.")
     if settings.draws is not None and settings.intervals != "bootstrap":
         raise InputError("--draws belongs to --intervals bootstrap. Add that, or leave it out.")
     return settings

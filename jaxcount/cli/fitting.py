@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import pandas as pd
 
@@ -22,6 +22,7 @@ from jaxcount.data.output import table_format
 from jaxcount.errors import InputError
 
 if TYPE_CHECKING:
+    from jaxcount.api.pooled import PooledFit
     from jaxcount.api.result import Fit
 
 FIT_FILES = ("fit.json", "params.csv", "starts.csv", "optima.csv", "classification.csv", "posterior.csv")
@@ -33,7 +34,8 @@ def run_fit(source: Path, out: Path | None, overwrite: bool, options: Mapping[st
     settings = fit_settings(FitSettings, source, options)
     results = Results(out, overwrite)
     data, arguments, new_rows = _begin(settings, source, results, [])
-    fit = _at_optimum(jaxcount.fit(data=data, **arguments), settings, results)
+    # The settings have been refused whatever a pooled fit lacks.
+    fit = _at_optimum(cast("Fit", jaxcount.fit(data=data, **arguments)), settings, results)
     _write_fit(fit, results)
     results.show(f"{_provenance(settings)}{fit.summary()}")
     if settings.report is not False:
@@ -79,6 +81,7 @@ def _begin(
     asked = {
         "report.html": settings.report is not False,
         "intervals.csv": settings.intervals,
+        "imputations.csv": settings.imputation,
         "predictions.csv": settings.predict,
         "retention.csv": settings.dropout,
         "sensitivity.csv": settings.sensitivity,
@@ -110,7 +113,7 @@ def _begin(
             arguments.pop(name, None)
     new_rows = prediction_rows(settings, data) if settings.predict else None
     _import_estimator()
-    if not (settings.intervals or settings.given().get("blrt")):
+    if not (settings.intervals or settings.imputation or settings.given().get("blrt")):
         from jaxcount.estimation.devices import find_device
 
         arguments["device"] = replace(find_device(settings.device), is_single_use=True)
@@ -162,16 +165,19 @@ def _at_optimum(fit: "Fit", settings: FitSettings, results: Results) -> "Fit":
     return fits[-1]
 
 
-def _write_fit(fit: "Fit", results: Results) -> None:
+def _write_fit(fit: "Fit | PooledFit", results: Results) -> None:
+    model = (fit.fits[0] if isinstance(fit, jaxcount.PooledFit) else fit).estimates.model
     results.write("fit.json", fit.save)
     results.table("params.csv", fit.params)
     results.table("starts.csv", fit.starts)
     results.table("optima.csv", fit.optima)
     results.table("classification.csv", fit.classification)
-    results.table("posterior.csv", fit.posterior.rename_axis(fit.estimates.model.subject or "row"))
+    results.table("posterior.csv", fit.posterior.rename_axis(model.subject or "row"))
+    if isinstance(fit, jaxcount.PooledFit):
+        results.table("imputations.csv", fit.imputations)
     if fit.retention is not None:
         results.table("retention.csv", fit.retention)
-    if fit.estimates.model.further_classes:
+    if model.further_classes:
         results.table("conditional_shares.csv", fit.conditional_shares())
 
 

@@ -43,6 +43,7 @@ def _read_options(settings: FitSettings | SimulateSettings) -> dict[str, Any]:
         for name, words in by_column(settings.missing or ()).items():
             codes.setdefault(name, []).extend(words)
         options = ({"time": settings.time} if settings.time else {}) | options | {"missing": codes}
+        options |= {"imputation": settings.imputation} if settings.imputation else {}
     return options
 
 

@@ -12,6 +12,7 @@ _MARKS = {
     "retention.csv": b"retention,observed,share",
     "sensitivity.csv": b"delta_against",
     "conditional_shares.csv": b"given_class",
+    "imputations.csv": b"entropy,agreement",
     "predictions.csv": b"ci_high",
     **dict.fromkeys(["intervals.csv", "membership.csv", "distal.csv"], b"ci_low,ci_high"),
     **dict.fromkeys(["membership_tests.csv", "distal_tests.csv"], b"chi2,df,p_value"),

@@ -51,6 +51,8 @@ class ReadSettings(Settings):
     unit: str | None = _option("minutes, hours, days (default), weeks, months or years.", "UNIT")
     date_format: str | None = _option("How dates are written, such as %d/%m/%Y.", "FORMAT")
     missing: dict[str, list[float | str]] | None = None
+    # The option --imputation sets this too.
+    imputation: str | None = None
 
 
 @dataclass(frozen=True)
@@ -116,6 +118,7 @@ class FitArguments(ModelSettings):
     real: Codes | None = _option(
         "A value that only looks like a code or a slip. Repeatable.", "[COLUMN=]VALUE", Texts
     )
+    imputation: str | None = _option("The column that numbers stacked imputations, to pool them.", "COLUMN")
     nodes: int | Literal["auto"] | None = _option("Quadrature nodes per dimension; 1 is Laplace.", "N|auto")
     starts: int | None = _option("The number of random starts of a mixture.", "N")
     start_values: str | Parts | list[Parts] | None = _option("One more start: an earlier params.csv.", "FILE")

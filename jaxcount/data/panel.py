@@ -50,7 +50,10 @@ def check_panel(rows: Rows, outcome: str, time: str | None, named: bool) -> list
             "If so, give each person an id of their own."
         )
     elif not explained and _are_copies(rows, outcome, first, again):
-        remedy = "Their outcomes agree too, as in copied rows or stacked imputations. Remove the copies."
+        remedy = (
+            "Their outcomes agree too, as in copied rows or stacked imputations. Remove the copies, or name "
+            "the column that numbers the imputations with `imputation=` (--imputation)."
+        )
     elif named or (not explained and time in rows.columns and _whole_series_repeat(rows.person, first)):
         remedy = "Persons may share an id, as when ids restart in each arm, or rows were entered twice."
     if remedy is None:
@@ -73,7 +76,8 @@ def _refuse_imputations(rows: Rows) -> None:
         if sizes is not None and sizes.shape[1] > 1 and (sizes.nunique(axis=1) == 1).all():
             raise InputError(
                 f"`{name}` numbers {sizes.shape[1]} copies of the same rows, as in stacked imputations, and "
-                f"fitted as one sample they would make the errors too small. Fit one at a time. {_CONFIRM}"
+                f"fitted as one sample they would make the errors too small. To pool them, pass "
+                f'imputation="{name}" (--imputation). {_CONFIRM}'
             )
 
 

@@ -12,6 +12,7 @@ from jaxcount.data.cells import MissingCodes, factorize, parse_number, resembles
 from jaxcount.data.clashes import standing
 from jaxcount.data.dates import Origin, add_elapsed
 from jaxcount.data.declared import EVERY_COLUMN, Codes, by_column
+from jaxcount.data.imputations import row_numbers, set_numbers, stack_columns
 from jaxcount.data.labels import apply_labels, stored_codes, value_labels
 from jaxcount.data.layout import FileOptions
 from jaxcount.data.mplus import expand_names
@@ -41,6 +42,7 @@ def read(
     origin: Origin | None = None,
     unit: str = "days",
     date_format: str | None = None,
+    imputation: str | None = None,
 ) -> pd.DataFrame:
     """Read data into a long pandas frame. `fit` reads a long file that names its columns without this.
 
@@ -75,6 +77,8 @@ def read(
         For new data to predict on, it is the frame that was fitted.
     date_format
         Such as "%d/%m/%Y", for text whose day and month could be swapped.
+    imputation
+        The column that numbers stacked imputations. Those of mice, Stata, SPSS and SAS need no naming.
     """
     if times is not None and wide is None:
         raise InputError("`times` gives the times of wide columns. Name those with `wide`, or leave it out.")
@@ -93,6 +97,7 @@ def read(
         raise InputError('`format` is text such as "F3.0, 4F2.0", and needs the columns\' `names`.')
     frame = load_table(source, [subject] if subject else [], subject, options)
     subject = subject or next((name for name in frame.columns if fold(name) == "id"), None)
+    stack = stack_columns(frame, imputation)
 
     codes = by_column(missing)
     general, stems = codes.pop(EVERY_COLUMN, []), variables(wide or {})
@@ -101,15 +106,15 @@ def read(
     made = None
     if wide is not None:
         if subject is None:
-            frame.insert(0, subject := "id", np.arange(1, len(frame) + 1))
+            frame.insert(0, subject := "id", row_numbers(frame, stack))
         # Where persons have times of their own, `time` is not the occasion's number.
         made = "wave" if date is not None or time in stems else time
-        frame = to_long(frame, wide, subject, made, times)
+        frame = to_long(frame, wide, subject, made, times, set_numbers(frame, stack[0])[0] if stack else 0)
         remember(frame, TABLE, time=time)
         for name in codes.keys() & stems.keys():
             _blank(frame, name, codes[name])
     for name in frame.columns.drop_duplicates(keep=False) if general else ():
-        if name not in (subject, made):
+        if name not in (subject, made, *stack):
             # Only a fit knows which columns matter, so it is the one to refuse a code that was a value.
             if held := standing(frame, name, MissingCodes.parse(general).numbers):
                 remember(frame, name, general=[*map(list, held)])

@@ -26,10 +26,13 @@ def variables(wide: Wide) -> Mapping[str, str | Sequence[str]]:
 
 
 def to_long(
-    frame: pd.DataFrame, wide: Wide, subject: str, time: str, times: Sequence[float] | None
+    frame: pd.DataFrame, wide: Wide, subject: str, time: str, times: Sequence[float] | None, sets: Any = 0
 ) -> pd.DataFrame:
-    """Sorted by person, in the given order, and then by occasion. Empty occasions keep their rows."""
-    _check_one_row_each(frame, subject)
+    """Sorted by person, in the given order, and then by occasion. Empty occasions keep their rows.
+
+    `sets` is each row's number among stacked imputations.
+    """
+    _check_one_row_each(frame, subject, sets)
     present = frame.columns.tolist()
     places, occasions = match_occasions(variables(wide), present)
     stacked = {place for columns in places.values() for place in columns.values()}
@@ -65,14 +68,16 @@ def _origins(name: str, sources: list[Any], time: str, times: np.ndarray) -> str
     return f"By `{time}`, `{name}` comes from {', '.join(shown)}."
 
 
-def _check_one_row_each(frame: pd.DataFrame, subject: str) -> None:
+def _check_one_row_each(frame: pd.DataFrame, subject: str, sets: Any) -> None:
     person, ids = clean_ids(frame[subject], subject)
-    again = pd.Series(person).duplicated().to_numpy() & (person >= 0)
+    keys = np.where(person < 0, -1, person + len(ids) * sets)
+    again = pd.Series(keys).duplicated().to_numpy() & (person >= 0)
     if again.any():
-        first, second = frame.index[person == person[again.argmax()]][:2]
+        first, second = frame.index[keys == keys[again.argmax()]][:2]
         raise InputError(
             f"Wide data have one row for each person, but {subject} {show(ids[person[again.argmax()]])} is "
-            f"in rows {first} and {second}. Remove one, or leave out `wide` if the data are long already."
+            f"in rows {first} and {second}. Remove one, or leave out `wide` if the data are long already. "
+            "For stacked imputations, name the column that numbers them with `imputation`."
         )
 
 

@@ -1,7 +1,7 @@
 """Wald tests and intervals: of ratios, sums of coefficients, whole terms and differences between classes."""
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,9 @@ from jaxcount.inference.estimates import Estimates, scale_slope, to_scale, wald_
 
 _TEST = ["chi2", "df", "p_value"]
 _DEPENDENT = 1e-11
+
+# As `wald_test`. A table calls it once for each of its rows, in their order.
+Test = Callable[[Estimates, np.ndarray, np.ndarray], tuple]
 
 
 def wald_columns(estimate: np.ndarray, error: np.ndarray, level: float) -> dict[str, np.ndarray]:
@@ -41,7 +44,7 @@ def wald_test(estimates: Estimates, values: np.ndarray, slopes: np.ndarray) -> t
     return statistic, int(kept.sum()), float(chdtrc(kept.sum(), statistic))
 
 
-def term_tests(estimates: Estimates) -> pd.DataFrame:
+def term_tests(estimates: Estimates, tester: Test = wald_test) -> pd.DataFrame:
     values, slopes = estimates.of_rows(estimates.raw), estimates.slopes(estimates.of_rows)
     terms: dict[tuple[int, str, str], list[int]] = {}
     for row, (label, _, position) in enumerate(estimates.rows):
@@ -51,12 +54,15 @@ def term_tests(estimates: Estimates) -> pd.DataFrame:
             key = (0 if slot.part == "membership" else label, slot.part, estimates.slots.whole_term(slot))
             terms.setdefault(key, []).append(row)
     ordered = sorted(terms, key=lambda key: key[0])
-    tests = [(*key, *wald_test(estimates, values[terms[key]], slopes[terms[key]])) for key in ordered]
+    tests = [(*key, *tester(estimates, values[terms[key]], slopes[terms[key]])) for key in ordered]
     return estimates.by_outcome(pd.DataFrame(tests, columns=["class", "part", "term", *_TEST]))
 
 
 def ratio_table(estimates: Estimates, level: float) -> pd.DataFrame:
-    table = estimates.table(level)
+    return as_ratios(estimates, estimates.table(level))
+
+
+def as_ratios(estimates: Estimates, table: pd.DataFrame) -> pd.DataFrame:
     slots = [estimates.slots.slots[position] for _, _, position in estimates.rows]
     kinds = [
         estimates.model.link_of(slot.part).ratio if slot.kind == "coefficient" else None for slot in slots
@@ -90,7 +96,9 @@ def combination_table(estimates: Estimates, weights: Mapping[str, float], level:
     return pd.DataFrame({"class": np.arange(1, len(shown) + 1), **columns})
 
 
-def class_tests(estimates: Estimates, key: str | None, level: float) -> pd.DataFrame:
+def class_tests(
+    estimates: Estimates, key: str | None, level: float, tester: Test = wald_test
+) -> pd.DataFrame:
     """For each parameter, that it is equal in all classes that have it, and then in each pair."""
     slots, margin = estimates.slots, ndtri((1 + level) / 2)
     positions = range(len(slots.slots)) if key is None else slots.find(key, "parameter")
@@ -111,13 +119,13 @@ def class_tests(estimates: Estimates, key: str | None, level: float) -> pd.DataF
         base = owners[source[owners, position].argmax()]
         rest = owners[owners != base]
         with np.errstate(invalid="ignore"):
-            test = wald_test(estimates, value[rest] - value[base], slope[rest] - slope[base])
+            test = tester(estimates, value[rest] - value[base], slope[rest] - slope[base])
             rows.append((*name, "all", *[np.nan] * 4, *test))
             for a, b in itertools.combinations(owners, 2):
                 change, moves = value[[b]] - value[a], slope[[b]] - slope[a]
                 error = estimates.errors(moves)[0] or np.nan
                 limits = change[0] - margin * error, change[0] + margin * error
-                test = wald_test(estimates, change, moves)
+                test = tester(estimates, change, moves)
                 rows.append((*name, f"{numbers[b]} - {numbers[a]}", change[0], error, *limits, *test))
     if not rows and key is not None:
         raise InputError(

@@ -148,9 +148,11 @@ def widen(layout: Layout, multiple: int) -> tuple[Layout, np.ndarray]:
     return wide, places[:-1]
 
 
-def make_layout(model: Model, sample: Sample) -> Layout:
+def make_layout(model: Model, sample: Sample, scales: dict[str, float] | None = None) -> Layout:
+    """`scales` are those of a saved fit's slots, which another data set may have set."""
     normal = (outcome for outcome in model.outcomes if outcome.family.is_normal)
-    slots = list_slots(model, {own.name: float(np.nanstd(sample.observed(own).y)) or 1.0 for own in normal})
+    scales = scales or {own.name: float(np.nanstd(sample.observed(own).y)) or 1.0 for own in normal}
+    slots = list_slots(model, scales)
 
     def whiten(owner: str) -> tuple[np.ndarray, np.ndarray]:
         design = sample.designs.get(owner)

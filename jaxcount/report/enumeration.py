@@ -88,6 +88,10 @@ def _comparison(rows: pd.DataFrame) -> Iterator[Block]:
         *(numbers(name.upper(), rows[name], lambda value: cells.rounded(value, 1)) for name in _CRITERIA),
         labels("", ["lowest BIC" * (row in lowest) for row in rows.index]),
     ]
+    if "bic_wins" in rows:
+        fit.insert(
+            3, numbers("Wins", rows["bic_wins"], lambda share: "" if pd.isna(share) else f"{share:.0%}")
+        )
     yield replace(_by_model("Fit", rows, fit), highlighted=lowest)
     quality = [
         numbers("Entropy", rows["entropy"], cells.probability),
@@ -95,6 +99,8 @@ def _comparison(rows: pd.DataFrame) -> Iterator[Block]:
         numbers("Replications", rows["replications"], cells.whole),
         numbers("VLMR p", rows["vlmr_p"], cells.p_value),
     ]
+    if "agreement" in rows:
+        quality.append(numbers("Agreement", rows["agreement"], cells.probability))
     if "blrt_p" in rows:
         quality.append(numbers("BLRT p", rows["blrt_p"], cells.p_value))
         quality.append(numbers("Failed draws", rows["blrt_failed"], cells.whole))
@@ -109,6 +115,11 @@ def _comparison(rows: pd.DataFrame) -> Iterator[Block]:
 def _key(table: pd.DataFrame, n: str) -> Iterator[str]:
     if n:
         yield f"The criteria take n as {n}."
+    if "bic_wins" in table:
+        yield (
+            "Criteria are means over the imputations. Wins is the share of imputations in which a requested "
+            "model has the lowest BIC. Replications, and agreement on the classes, are the least of any."
+        )
     if table["rival"].any():
         yield "A rival is a one-class model added by default; one often beats several classes."
     if table["vlmr_p"].notna().any():

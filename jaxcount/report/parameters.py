@@ -66,7 +66,7 @@ def _coefficients(record: Record, params: pd.DataFrame, part: str) -> Iterator[T
             note += f" {model.outcome_of(part).family.dispersion.meaning}".rstrip()
         if model.effects_of(part):
             note += " Ratios compare persons with the same random effects; they are not population averages."
-    yield Table(_title(record, part), [*columns, _intervals(shown)], note, keys=2)
+    yield Table(_title(record, part), [*columns, _intervals(shown), *_fmi(rows)], note, keys=2)
 
 
 def _title(record: Record, part: str) -> str:
@@ -97,7 +97,7 @@ def _variation(model: Model, params: pd.DataFrame, part: str, title: str) -> Ite
     rows = params[params["part"] == part]
     if not rows.empty:
         note = "" if part == "random" else model.outcome_of(series_of(part)).family.dispersion.meaning
-        yield Table(title, [*_leading_columns(model, rows), _intervals(rows)], note, keys=2)
+        yield Table(title, [*_leading_columns(model, rows), _intervals(rows), *_fmi(rows)], note, keys=2)
 
 
 def _distal_by_class(model: Model, params: pd.DataFrame) -> Iterator[Table]:
@@ -131,6 +131,11 @@ def _leading_columns(model: Model, rows: pd.DataFrame) -> list[Column]:
 def _classes(model: Model, rows: pd.DataFrame) -> Column:
     names = [(klass or "common") if model.classes > 1 else "" for klass in rows["class"]]
     return cells.once_each(labels("Class", names))
+
+
+def _fmi(rows: pd.DataFrame) -> list[Column]:
+    """Only pooled estimates have a fraction of missing information."""
+    return [numbers("FMI", rows["fmi"], cells.rounded)] if "fmi" in rows else []
 
 
 def _intervals(rows: pd.DataFrame) -> Column:

@@ -4,9 +4,9 @@ from itertools import combinations
 from typing import Any
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
 
 from jaxcount.inference.estimates import Estimates
+from jaxcount.inference.matching import best_order
 from jaxcount.inference.wald import wald_columns
 from jaxcount.model.samples import series_of
 from jaxcount.model.slots import Slots
@@ -17,7 +17,7 @@ from jaxcount.study.sources import Truth
 def match_classes(posterior: np.ndarray, klass: np.ndarray) -> np.ndarray:
     """For each true class its fitted one, such that persons' posteriors agree most with the truth."""
     members = klass == np.arange(posterior.shape[1])[:, None]
-    return linear_sum_assignment(members @ posterior, maximize=True)[1]
+    return best_order(members @ posterior)
 
 
 def reference_class(truth: Truth) -> int:

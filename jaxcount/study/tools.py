@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from jaxcount.api.enumeration import enumerate_classes
+from jaxcount.api.pooled import PooledFit
 from jaxcount.api.prepare import Prepared
 from jaxcount.api.request import BY_CLASS, Formulas, further_classes
 from jaxcount.api.result import Fit
@@ -71,6 +72,8 @@ def are_classes_real(
     """
     check_whole("draws", draws, 1, MAX_REPLICATIONS)
     _refuse_weights({name for name, value in arguments.items() if value is not None})
+    if arguments.get("imputation") is not None:
+        raise InputError("The draws repeat one data set. Check each imputation's rows without `imputation`.")
     if refused := _NOT_REPEATED & set(arguments):
         raise InputError(f"`{min(refused)}` is not an argument here: the draws repeat one plain enumeration.")
     counts = list(itertools.islice(classes, 100)) if isinstance(classes, Iterable) else []
@@ -136,6 +139,8 @@ def power(
     blrt
         Draws for the bootstrap likelihood-ratio test in each replication; none by default.
     """
+    if isinstance(fit, PooledFit):
+        raise InputError("`power` draws complete data from one fit. Give one imputation's, as in `.fits[0]`.")
     if not isinstance(fit, Fit):
         raise InputError("`fit` must be a result of jc.fit. To plan from given values, use run_study.")
     prepared, _, plan = fit._with_data()

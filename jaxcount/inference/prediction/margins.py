@@ -43,7 +43,7 @@ class Margins:
 
     def means(self) -> pd.DataFrame:
         quantity = self.evaluate()
-        columns = self.target.scale(self._most_trials()).interval(self.target.estimates, quantity, self.level)
+        columns = self.target.scale(self.most_trials()).interval(self.target.estimates, quantity, self.level)
         errors = self.target.estimates.errors(quantity.slopes)
         return _join(self._labels(), {"estimate": columns.pop("estimate"), "std_error": errors} | columns)
 
@@ -127,7 +127,7 @@ class Margins:
                 frame[name] += shift
             yield point, row, {part: self.target.model.parts[part].design(frame) for part in parts}
 
-    def _most_trials(self) -> Any:
+    def most_trials(self) -> Any:
         """For each result of `evaluate`. No mean can be higher."""
         if (part := self.target.outcome.trials_part) not in self._parts:
             return 1.0

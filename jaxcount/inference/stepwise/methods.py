@@ -14,6 +14,7 @@ import numpy as np
 
 from jaxcount.errors import InputError
 from jaxcount.estimation.solution import Solution
+from jaxcount.inference import rubin
 from jaxcount.inference.classes import class_shares
 from jaxcount.inference.estimates import Estimates
 from jaxcount.inference.stepwise.regression import Optimum, Regression, Term, outer_sum
@@ -208,6 +209,6 @@ def _pseudo_class(
         within.append(covariance)
         flat.append(optimum.flat)
         converged &= optimum.converged
-    between = (1 + 1 / draws) * np.atleast_2d(np.cov(thetas, rowvar=False))
+    between = rubin.between(np.array(thetas))
     total = np.mean(within, axis=0) + between
     return Estimate(np.mean(thetas, axis=0), total, np.hstack(flat), converged, posterior, between, draws)

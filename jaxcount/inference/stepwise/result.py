@@ -8,12 +8,10 @@ import numpy as np
 import pandas as pd
 from scipy.special import fdtrc, stdtr, stdtrit
 
+from jaxcount.inference import rubin
 from jaxcount.inference.complex_steps import slopes_along
 from jaxcount.inference.stepwise.methods import METHODS, Estimate
 from jaxcount.model.links import Link
-
-# Stands for the normal and chi-square limits of t and F.
-_MANY_DEGREES = 1e10
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -130,5 +128,4 @@ class Quantities:
         return self.slopes @ of_parameters @ self.slopes.T
 
     def _degrees(self, share_between: np.ndarray) -> np.ndarray:
-        """Rubin's degrees of freedom."""
-        return 1 / np.maximum(share_between**2 / max(self.estimate.draws - 1, 1), 1 / _MANY_DEGREES)
+        return rubin.degrees(share_between, self.estimate.draws)

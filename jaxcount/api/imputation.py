@@ -1,0 +1,129 @@
+"""From stacked imputations to their fits: one coding, one estimator, and classes that are aligned."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from jaxcount.api.pooled import PooledFit
+from jaxcount.api.prepare import Prepared, prepare_rows
+from jaxcount.api.request import Request
+from jaxcount.api.result import make_fit
+from jaxcount.api.selection import shared_rows
+from jaxcount.data.imputations import Stack, check_alike, in_imputation, split_stack
+from jaxcount.data.rows import Rows
+from jaxcount.errors import InputError
+from jaxcount.estimation.endpoints import Endpoints
+from jaxcount.estimation.maximise import Estimator, NoMaximum, Plan, Report, Task
+from jaxcount.estimation.newton import Summit
+from jaxcount.estimation.ranking import Optimum, Ranking
+from jaxcount.estimation.solution import Solution, make_solution
+from jaxcount.inference.classes import class_shares
+from jaxcount.inference.matching import align
+
+
+def read_stack(requests: Sequence[Request], data: object, column: str) -> tuple[Stack, dict[str, Rows]]:
+    """Also each imputation's rows that all of these models can use."""
+    first, each = requests[0], {}
+    try:
+        subject = first.person_column
+    except InputError:
+        # Such as an effect for each row, which only the data can tell from the person's.
+        subject = first.subject
+    stack = split_stack(data, column, subject, first.real)
+    for label, frame in stack.sets.items():
+        with in_imputation(label):
+            each[label] = shared_rows(requests, frame)
+    check_alike(each)
+    return stack, each
+
+
+def prepare_each(request: Request, each: Mapping[str, Rows]) -> list[Prepared]:
+    """With the first one's levels, knots and centres, so that a coefficient means the same in all."""
+    found: list[Prepared] = []
+    for label, rows in each.items():
+        with in_imputation(label):
+            own = prepare_rows(request, rows, saved=found[0].model if found else None)
+            model = found[0].model if found else own.model
+            if own.model.timetable != model.timetable:
+                raise InputError(
+                    "The planned times are not those of the first. List them in `planned_times`."
+                )
+        found.append(replace(own, model=model))
+    return found
+
+
+class ImputationEstimator(Estimator):
+    """Keeps each data set's starts and optima, since each has a `Fit` of its own."""
+
+    def solve_each(self, labels: Sequence[str], tasks: Sequence[Task], report: Report) -> list[Solution]:
+        self._outcomes: dict[int, Solution | NoMaximum] = {}
+        done = partial(report, "Imputations", len(tasks))
+        done(0)
+        self.solve_all(tasks, done)
+        solutions = []
+        for dataset, label in enumerate(labels):
+            if isinstance(outcome := self._outcomes[dataset], NoMaximum):
+                raise InputError(f"In imputation {label}: {outcome}")
+            solutions.append(outcome)
+        return solutions
+
+    def _rank(
+        self, dataset: int, task: Task, report: Report
+    ) -> tuple[Ranking, Endpoints, list[Optimum], int]:
+        try:
+            ranking, ends, optima, given = super()._rank(dataset, task, report)
+        except NoMaximum as error:
+            self._outcomes[dataset] = error
+            raise
+        optima[1:] = sorted(optima[1:], key=lambda one: bool(ranking.fault(one)))
+        self._outcomes[dataset] = make_solution(self._objectives[dataset], ends, optima, given, brief=False)
+        return ranking, ends, optima, given
+
+
+def make_pooled(
+    stack: Stack,
+    each: Sequence[Prepared],
+    solutions: Sequence[Solution],
+    plan: Plan,
+    se: str,
+    bic_n: str,
+    reference: int | None,
+) -> PooledFit:
+    agreement = np.ones(len(each))
+    if each[0].model.classes > 1:
+        solutions, agreement = aligned(solutions)
+        shares = [class_shares(one.summit.point.posterior, one.objective.sample.weights) for one in solutions]
+        reference = reference or int(np.mean(shares, axis=0).round(6).argmax()) + 1
+    pairs = zip(each, solutions, strict=True)
+    fits = tuple(make_fit(prepared, solution, plan, se, bic_n, reference) for prepared, solution in pairs)
+    return PooledFit(fits, stack.column, tuple(stack.sets), tuple(agreement.tolist()), stack.notes)
+
+
+def params_of(pooled: PooledFit) -> list[np.ndarray]:
+    """Each imputation's, in the layout of the first. Once loaded, each fit has its own whitening."""
+    layout = pooled.fits[0]._with_data().solution.objective.layout
+    return [fit.estimates.raw @ layout.from_raw.T for fit in pooled.fits]
+
+
+def aligned(solutions: Sequence[Solution]) -> tuple[list[Solution], np.ndarray]:
+    """With matching classes in the same place; and the agreement of each one's worst class.
+
+    All classify the first data set. On their own, imputed outcomes would move persons between classes that
+    are the same.
+    """
+    judge = solutions[0].objective
+    points = [solution.summit.point for solution in solutions]
+    posteriors = np.nan_to_num([judge.at(point.free, points[0].nodes).posterior for point in points])
+    orders, agreement = align(posteriors, judge.sample.weights, judge.layout.restrictions.kinds)
+    return list(map(reordered, solutions, orders)), agreement.min(axis=1)
+
+
+def reordered(solution: Solution, order: np.ndarray) -> Solution:
+    if (order == np.arange(len(order))).all():
+        return solution
+    objective, nodes = solution.objective, solution.summit.point.nodes
+    free = objective.layout.free(solution.params[order])
+    summit = Summit(objective.at(free, nodes), objective.curvature(free, nodes), solution.summit.converged)
+    return replace(solution, summit=summit)
