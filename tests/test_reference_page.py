@@ -25,6 +25,7 @@ DOCS = Path(__file__).parents[1] / "docs"
 OWNERS = {
     "jc": jc,
     "fit": jc.Fit,
+    "pooled": jc.PooledFit,
     "enumeration": jc.Enumeration,
     "description": Description,
     "test": LikelihoodRatioTest,

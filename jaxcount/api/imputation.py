@@ -20,7 +20,7 @@ from jaxcount.estimation.newton import Summit
 from jaxcount.estimation.ranking import Optimum, Ranking
 from jaxcount.estimation.solution import Solution, make_solution
 from jaxcount.inference.classes import class_shares
-from jaxcount.inference.matching import align
+from jaxcount.inference.matching import agreement, align
 
 
 def read_stack(requests: Sequence[Request], data: object, column: str) -> tuple[Stack, dict[str, Rows]]:
@@ -91,14 +91,14 @@ def make_pooled(
     bic_n: str,
     reference: int | None,
 ) -> PooledFit:
-    agreement = np.ones(len(each))
+    agreements = [1.0] * len(each)
     if each[0].model.classes > 1:
-        solutions, agreement = aligned(solutions)
+        solutions, agreements = aligned(solutions)
         shares = [class_shares(one.summit.point.posterior, one.objective.sample.weights) for one in solutions]
         reference = reference or int(np.mean(shares, axis=0).round(6).argmax()) + 1
     pairs = zip(each, solutions, strict=True)
     fits = tuple(make_fit(prepared, solution, plan, se, bic_n, reference) for prepared, solution in pairs)
-    return PooledFit(fits, stack.column, tuple(stack.sets), tuple(agreement.tolist()), stack.notes)
+    return PooledFit(fits, stack.column, tuple(stack.sets), tuple(agreements), stack.notes)
 
 
 def params_of(pooled: PooledFit) -> list[np.ndarray]:
@@ -107,17 +107,27 @@ def params_of(pooled: PooledFit) -> list[np.ndarray]:
     return [fit.estimates.raw @ layout.from_raw.T for fit in pooled.fits]
 
 
-def aligned(solutions: Sequence[Solution]) -> tuple[list[Solution], np.ndarray]:
-    """With matching classes in the same place; and the agreement of each one's worst class.
+def aligned(solutions: Sequence[Solution]) -> tuple[list[Solution], list[float]]:
+    """With matching classes in the same place; and how well each agrees with the most typical.
 
-    All classify the first data set. On their own, imputed outcomes would move persons between classes that
-    are the same.
+    Solutions are compared by how they classify the same data, since imputed outcomes would move persons
+    between classes that are the same. For agreement, these are the data of either in turn.
     """
-    judge = solutions[0].objective
-    points = [solution.summit.point for solution in solutions]
-    posteriors = np.nan_to_num([judge.at(point.free, points[0].nodes).posterior for point in points])
-    orders, agreement = align(posteriors, judge.sample.weights, judge.layout.restrictions.kinds)
-    return list(map(reordered, solutions, orders)), agreement.min(axis=1)
+    first = solutions[0]
+    weights, kinds = first.objective.sample.weights, first.objective.layout.restrictions.kinds
+    orders, place = align(np.array([_classified(first, by=one) for one in solutions]), weights, kinds)
+    solutions = list(map(reordered, solutions, orders))
+
+    def on_data_of(one: Solution, other: Solution) -> float:
+        return agreement(one.summit.point.posterior, _classified(one, by=other), one.objective.sample.weights)
+
+    typical = solutions[place]
+    return list(solutions), [min(on_data_of(one, typical), on_data_of(typical, one)) for one in solutions]
+
+
+def _classified(solution: Solution, by: Solution) -> np.ndarray:
+    """The posterior of one solution's data, at the parameters of another."""
+    return np.nan_to_num(solution.objective.at(by.summit.point.free, solution.summit.point.nodes).posterior)
 
 
 def reordered(solution: Solution, order: np.ndarray) -> Solution:

@@ -60,6 +60,12 @@ def split_stack(data: Any, column: Any, subject: str | None, real: Codes = ()) -
         if completed := _completed_mlong(original, sets):
             sets = completed
             notes.append("The data are in Stata's mlong style. Each set took its complete rows from set 0.")
+        elif (most := max(map(len, sets.values()))) < len(original):
+            raise InputError(
+                f"Set 0 of `{column}` has {len(original):,} rows, and no imputation has more than {most:,}. "
+                "Each must be a whole copy of the data. In Stata, use `mi convert flong`. If those rows were "
+                "dropped on purpose, drop set 0 too."
+            )
     return Stack(column, table, sets, tuple(notes))
 
 

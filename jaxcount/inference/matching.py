@@ -16,28 +16,25 @@ def best_order(overlap: np.ndarray) -> np.ndarray:
     return linear_sum_assignment(overlap, maximize=True)[1]
 
 
-def align(
-    posteriors: np.ndarray, weights: np.ndarray, kinds: Sequence[np.ndarray]
-) -> tuple[np.ndarray, np.ndarray]:
-    """Orders [solution, class] that give all the classes of the most typical one; and their agreement.
+def align(posteriors: np.ndarray, weights: np.ndarray, kinds: Sequence[np.ndarray]) -> tuple[np.ndarray, int]:
+    """Orders [solution, class] that give all the classes of the most typical solution; and which that is.
 
-    `posteriors` is [solution, person, class], and `kinds` is as in `Restrictions`. A class's agreement is
-    the share of its members that the typical solution's class has too (Dice's coefficient).
+    `posteriors` is [solution, person, class], and `kinds` is as in `Restrictions`.
     """
 
-    def matched(target: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        orders = np.array([_order(target, own, weights, kinds) for own in posteriors])
-        return orders, np.take_along_axis(posteriors, orders[:, None], axis=2)
+    def orders(target: int) -> np.ndarray:
+        return np.array([_order(posteriors[target], own, weights, kinds) for own in posteriors])
 
-    _, aligned = matched(posteriors[0])
-    typical = posteriors[(np.abs(aligned - np.median(aligned, axis=0)).sum(axis=2) @ weights).argmin()]
-    orders, aligned = matched(typical)
-    # A millionth of the sample is added, so that two empty classes agree.
-    shared, sizes = (
-        weights @ one + 1e-6 * weights.sum()
-        for one in (np.minimum(aligned, typical), (aligned + typical) / 2)
-    )
-    return orders, shared / sizes
+    aligned = np.take_along_axis(posteriors, orders(0)[:, None], axis=2)
+    typical = int((np.abs(aligned - np.median(aligned, axis=0)).sum(axis=2) @ weights).argmin())
+    return orders(typical), typical
+
+
+def agreement(one: np.ndarray, other: np.ndarray, weights: np.ndarray) -> float:
+    """Of two posteriors: the least share of its members that a class has in both (Dice's coefficient)."""
+    # So that two empty classes agree.
+    least = 1e-6 * weights.sum()
+    return float(np.min((weights @ np.minimum(one, other) + least) / (weights @ (one + other) / 2 + least)))
 
 
 def _order(

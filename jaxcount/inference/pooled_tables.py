@@ -1,7 +1,7 @@
 """One table from those of fits to imputed data sets, whose classes are aligned."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -115,7 +115,7 @@ def mean_table(tables: Tables) -> pd.DataFrame:
     return mean
 
 
-def _stacked(tables: Tables, name: str) -> np.ndarray:
+def _stacked(tables: Tables, name: Hashable) -> np.ndarray:
     return np.array([table[name] for table in tables], float)
 
 
