@@ -54,6 +54,8 @@ MODELS = {
         {(2, "x"): 1.2, (2, "time"): -0.15},
     ),
 }
+# A class too many, for how often the imputations are said to disagree.
+MODELS["too_many"] = Model(MODELS["classes"].arguments | {"classes": 3}, MODELS["classes"].truth, {})
 
 
 def pieces(name: str, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -158,7 +160,8 @@ def main() -> None:
             )
         seconds = time.process_time() - began
         remarks.append(
-            f"{name}: {np.mean(gaps):.0%} missing, {doubted} disagreed, {seconds:.0f} CPU seconds."
+            f"{name}: {np.mean(gaps):.0%} missing; the imputations disagreed in {doubted} of "
+            f"{options.replications}; {seconds:.0f} CPU seconds."
         )
     print("", *remarks, sep="\n")
 

@@ -129,6 +129,11 @@ def test_means_contrasts_and_predictions_are_pooled_as_logarithms(pooled, single
     assert pooled.predict().index.equals(STACK.index[STACK["m"] > 0])
 
 
+def test_a_predictor_may_have_the_name_of_a_result():
+    pooled = jc.fit("y ~ time + z + group", STACK.rename(columns={"x": "z"}), subject="id", imputation="m")
+    assert pooled.marginal_means({"z": [1, 2]})["z"].tolist() == [1, 2]
+
+
 def test_every_member_of_a_fit_is_pooled_or_refused_with_a_remedy(pooled):
     for name in (name for name in dir(pooled.fits[0]) if not name.startswith("_")):
         if not hasattr(pooled, name):
@@ -454,4 +459,6 @@ def test_the_command_line_pools_a_wide_file(command, tmp_path, monkeypatch, caps
     assert_allclose(pd.read_csv("out/params.csv")["std_error"], expected.params["std_error"], rtol=1e-4)
     assert len(pd.read_csv("out/imputations.csv")) == len(jc.load("out/fit.json").fits) == SETS
     assert "fmi" in pd.read_csv("out/predictions.csv")
-    assert "FMI" in (tmp_path / "out/report.html").read_text(encoding="utf-8")
+    page = (tmp_path / "out/report.html").read_text(encoding="utf-8")
+    assert "FMI" in page
+    assert "Marginal means of y" in page

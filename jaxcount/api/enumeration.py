@@ -24,7 +24,7 @@ from jaxcount.api.series import (
     rival_requests,
     shared_rooms,
 )
-from jaxcount.enumeration.table import table_notes, table_row
+from jaxcount.enumeration.table import compared_row, table_notes
 from jaxcount.enumeration.vlmr import vlmr_p_value
 from jaxcount.errors import InputError
 from jaxcount.estimation.batch import MAX_DRAWS
@@ -166,11 +166,7 @@ class _Run:
             self.fits.append(fit)
 
     def _row(self, label: str, rival: bool, fewer: Fit | None, fit: Fit, report: Report) -> Row:
-        prepared, solution, _ = fit._with_data()
-        row = table_row(label, rival, fit, solution)
-        if prepared.model.timetable:
-            # Other planned times, or a lag that begins late, give a likelihood of other events.
-            row["outcomes"] += f", with {len(prepared.sample.series['dropout'].y):,} times at risk"
+        row = compared_row(label, rival, fit, fit._with_data().solution)
         return row | _tests(fewer, fit, self.draws, self.blrt_starts, report)
 
 

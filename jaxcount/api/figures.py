@@ -105,6 +105,11 @@ class Figures(Diagnostics, Predictions):
 
         The classes of a mixture get a line each; with `by`, a panel each.
         """
+        return self._plot_means(self.marginal_means, time, by, kind, level)
+
+    def _plot_means(
+        self, marginal_means: Callable[..., pd.DataFrame], time: str | None, by: By, kind: str, level: float
+    ) -> "Figure":
         from jaxcount.report.figures.trajectories import plot_marginal_means
 
         label, data = (
@@ -121,7 +126,7 @@ class Figures(Diagnostics, Predictions):
             at = {name: list(data.time_levels or values)} | {
                 c: [v] for c, v in zip(groups, levels, strict=True)
             }
-            means = self.marginal_means(at, kind, by_class=self.classes > 1, level=level)
+            means = marginal_means(at, kind, by_class=self.classes > 1, level=level)
             for klass, title in zip(self._first_classes, self._class_labels, strict=True):
                 own = means[means["class"] == klass + 1] if self.classes > 1 else means
                 panel, line = (title, group) if groups else ("", title)

@@ -5,11 +5,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from operator import attrgetter
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
 
+from jaxcount.api.figures import By
 from jaxcount.api.predictions import Grid
 from jaxcount.api.result import Fit
 from jaxcount.api.storage import saved_content, write_posterior
@@ -26,6 +27,9 @@ from jaxcount.report.document import Section
 from jaxcount.report.html import as_page
 from jaxcount.report.pooled import Imputed
 from jaxcount.report.summary import Summary
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _SCALES = {"ratio": Scale(0), "difference": Scale()}
 _INSTEAD = {
@@ -245,12 +249,17 @@ class PooledFit:
         self._mean.compare_classes(parameter, level)  # For its checks of the arguments.
         return self._pool.class_tests(parameter, level)
 
+    def plot_marginal_means(
+        self, time: str | None = None, by: By = None, kind: str = "mean", level: float = 0.95
+    ) -> "Figure":
+        return self._mean._plot_means(self.marginal_means, time, by, kind, level)
+
     def summary(self) -> Summary:
         """Doubts first, and first among them any disagreement on the classes."""
         return self._imputed.summary()
 
     def report(self, path: str | os.PathLike[str], overwrite: bool = False) -> None:
-        """Write one HTML file of the summary, methods and syntax. Figures are in the reports of `fits`."""
+        """Write one HTML file of the summary, marginal means, methods and syntax. It names no person."""
         check_writable(path, overwrite)
         write_text(path, as_page(self._imputed.title, self._report_sections()), overwrite)
 
@@ -268,7 +277,13 @@ class PooledFit:
         return self.summary()._repr_html_()
 
     def _report_sections(self) -> list[Section]:
-        return self._imputed.report_sections(self._mean._call() | {"imputation": self.imputation})
+        figures = {}
+        for own in self._mean._each_outcome if self._mean._fitted else ():
+            if own._time_or_none(None) in own._predictor_columns:
+                figures[f"Marginal means of {own._outcome}"] = self.outcome(
+                    own._outcome
+                ).plot_marginal_means()
+        return self._imputed.report_sections(self._mean._call() | {"imputation": self.imputation}, figures)
 
     def _listed(self, name: str) -> pd.DataFrame:
         tables = [getattr(fit, name) for fit in self.fits]

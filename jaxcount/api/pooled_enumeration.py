@@ -20,7 +20,7 @@ from jaxcount.api.series import is_one_class_less, rival_requests, shared_rooms
 from jaxcount.data.drafts import check_writable
 from jaxcount.data.imputations import Stack
 from jaxcount.data.output import write_text
-from jaxcount.enumeration.table import best_rows, table_notes, table_row
+from jaxcount.enumeration.table import best_rows, compared_row, table_notes
 from jaxcount.errors import InputError
 from jaxcount.estimation.maximise import Report
 from jaxcount.inference.pooled_tables import mean_table
@@ -106,7 +106,7 @@ class _Run:
             name = self.folder.name(label, first.request, after=name if follows else None)
             title = f"Model {len(self.fits) + 1} ({label}, K = {first.model.classes})"
             fit = self.folder.fit(name, partial(self._fit, title, each, follows, room))
-            rows = [table_row(label, rival, own, own._with_data().solution) for own in fit.fits]
+            rows = [compared_row(label, rival, own, own._with_data().solution) for own in fit.fits]
             self.table.append(self.folder.row(name, partial(_mean_row, fit, rows)))
             self.rows.append(rows)
             self.fits.append(fit)
@@ -126,10 +126,6 @@ def _mean_row(fit: PooledFit, rows: list[Row]) -> Row:
     mean: Any = mean_table([pd.DataFrame([row]) for row in rows]).to_dict("records")[0]
     outcomes = mean.pop("outcomes")
     del mean["flags"]
-    if fit._mean.estimates.model.timetable:
-        outcomes += (
-            f", with {len(fit._mean._with_data().prepared.sample.series['dropout'].y):,} times at risk"
-        )
     return mean | {
         "replications": fit.replications,
         "agreement": min(fit._agreement) if fit.classes > 1 else np.nan,

@@ -42,7 +42,7 @@ def split_stack(data: Any, column: Any, subject: str | None, real: Codes = ()) -
     if len(labels) > MAX_IMPUTATIONS or column == subject:
         raise InputError(
             f"`{column}` has {len(labels):,} values. `imputation` must name the column that numbers the "
-            f"imputed data sets, of which there may be {MAX_IMPUTATIONS:,}."
+            f"imputed data sets, not the persons. There may be up to {MAX_IMPUTATIONS:,} sets."
         )
     sets = {label: table[numbers == place] for place, label in enumerate(labels)}
     original = next((sets.pop(label) for label in labels if fold(label) in _ORIGINAL), None)

@@ -34,6 +34,14 @@ def table_row(label: str, rival: bool, record: Record, solution: Solution) -> di
     }
 
 
+def compared_row(label: str, rival: bool, record: Record, solution: Solution) -> dict:
+    row = table_row(label, rival, record, solution)
+    if record.estimates.model.timetable:
+        # Other planned times, or a lag that begins late, give a likelihood of other events.
+        row["outcomes"] += f", with {len(solution.objective.sample.series['dropout'].y):,} times at risk"
+    return row
+
+
 def _outcomes(model: Model) -> str:
     """Likelihoods compare only on the same outcomes, and a density never with a probability."""
 

@@ -68,7 +68,9 @@ class Pool:
             errors = (linked - low) / stdtrit(self.complete_df, (1 + level) / 2)
         pooled = rubin.pool(linked, errors, self.complete_df)
         estimate = scale.back(pooled.estimate)
-        columns = scale.columns(estimate, *pooled.limits(level)) | pooled.test()
+        columns = scale.columns(estimate, *pooled.limits(level))
+        # Without a test, `z` may be a predictor.
+        columns |= pooled.test() if "p_value" in first else {}
         columns |= {name: estimate, "std_error": pooled.error / _forward(scale, estimate)[1]}
         known = {key: own for key, own in columns.items() if key in first}
         # As elsewhere, a predictor that has the name of a result makes way for it.

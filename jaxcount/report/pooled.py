@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
@@ -16,6 +16,7 @@ from jaxcount.inference.record import Record
 from jaxcount.report import cells, methods
 from jaxcount.report.cells import labels, numbers
 from jaxcount.report.document import Block, Code, Facts, Notes, Paragraph, Section, Table
+from jaxcount.report.html import picture
 from jaxcount.report.parameters import annotated_params
 from jaxcount.report.summary import (
     CRITERIA,
@@ -27,6 +28,9 @@ from jaxcount.report.summary import (
     n_of,
     title_of,
 )
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _MOST_NAMED, _MOST_ROWS = 10, 20
 # Counts of starts, and log-likelihoods: what differs between the imputations' notes of one kind.
@@ -54,17 +58,21 @@ class Imputed:
         notes = self.notes()
         return Summary(self.title, [*([Section("", [notes])] if notes.items else []), *self._sections()])
 
-    def report_sections(self, call: Mapping[str, Any]) -> list[Section]:
+    def report_sections(self, call: Mapping[str, Any], figures: Mapping[str, "Figure"]) -> list[Section]:
         """They name no person."""
         if factors := person_factors(self.mean.estimates.model):
             raise InputError(f"`{factors[0]}` names each person, and a report names none. Use `summary()`.")
         notes, syntax = self.notes(), methods.syntax([("fit", self.mean, call)])
-        return [
-            Section("Notes", [replace(notes, items=list(map(anonymous, notes.items)))]),
+        sections = [
+            Section(
+                "Notes", [replace(notes, items=list(map(anonymous, notes.items)))] if notes.items else []
+            ),
             *self._sections(),
+            Section("Figures", [picture(title, figure) for title, figure in figures.items()]),
             Section("Methods", [Paragraph(" ".join(self._methods()))]),
             Section("Syntax", [Code(syntax)]),
         ]
+        return [section for section in sections if section.blocks]
 
     def notes(self) -> Notes:
         own = {label: doubts(record) for label, record in self.records.items()}
