@@ -12,6 +12,7 @@ import pandas as pd
 from jaxcount.api.enumeration_result import Enumeration
 from jaxcount.api.fitting import Options, fit_prepared, make_estimator, split_arguments
 from jaxcount.api.model_folder import FolderError, ModelFolder, NoFolder, Row
+from jaxcount.api.pooled_enumeration import enumerate_imputations
 from jaxcount.api.prepare import Prepared, prepare_rows
 from jaxcount.api.request import Formulas
 from jaxcount.api.result import Fit
@@ -23,7 +24,7 @@ from jaxcount.api.series import (
     rival_requests,
     shared_rooms,
 )
-from jaxcount.enumeration.table import table_notes, table_row
+from jaxcount.enumeration.table import compared_row, table_notes
 from jaxcount.enumeration.vlmr import vlmr_p_value
 from jaxcount.errors import InputError
 from jaxcount.estimation.batch import MAX_DRAWS
@@ -74,8 +75,10 @@ def enumerate_classes(
         A folder, in whose `models` each model is saved as it finishes. A later call fits only those that
         it does not find there for the same data, arguments and release.
     **arguments
-        As for `fit`. `membership` is left out of the one-class models.
+        As for `fit`. `membership` is left out of the one-class models. With `imputation`, the
+        criteria are means over the imputations, and the fits are pooled.
     """
+    imputation = arguments.pop("imputation", None)
     base, options = split_arguments(formula, arguments)
     draws = check_whole("blrt", blrt, 0, MAX_DRAWS)
     check_whole("blrt_starts", blrt_starts, 1, 10_000)
@@ -88,6 +91,10 @@ def enumerate_classes(
     requests = [request for own in series.values() for request in own]
     if draws and base.pseudo_likelihood:
         raise InputError(f"The bootstrap test is not valid with {base.pseudo_likelihood}. Leave out `blrt`.")
+    if imputation is not None:
+        if draws:
+            raise InputError("The bootstrap test is not pooled over imputations. Leave out `blrt`.")
+        return enumerate_imputations(series, data, imputation, options, _options_for, rivals, out, progress)
     rows = shared_rows(requests, data)
     prepared = {label: [prepare_rows(request, rows) for request in own] for label, own in series.items()}
 
@@ -164,11 +171,7 @@ class _Run:
             self.fits.append(fit)
 
     def _row(self, label: str, rival: bool, fewer: Fit | None, fit: Fit, report: Report) -> Row:
-        prepared, solution, _ = fit._with_data()
-        row = table_row(label, rival, fit, solution)
-        if prepared.model.timetable:
-            # Other planned times, or a lag that begins late, give a likelihood of other events.
-            row["outcomes"] += f", with {len(prepared.sample.series['dropout'].y):,} times at risk"
+        row = compared_row(label, rival, fit, fit._with_data().solution)
         return row | _tests(fewer, fit, self.draws, self.blrt_starts, report)
 
 

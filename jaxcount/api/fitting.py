@@ -2,15 +2,19 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
 
+from jaxcount.api.imputation import make_pooled, params_of, prepare_each, read_stack
+from jaxcount.api.pooled import PooledFit
 from jaxcount.api.prepare import Prepared, prepare
 from jaxcount.api.request import MAX_CLASSES, Fixed, Formulas, Joint, Request
 from jaxcount.api.result import Fit, make_fit
 from jaxcount.api.values import Given, read_values
 from jaxcount.data.declared import Codes
+from jaxcount.data.imputations import Stack
 from jaxcount.errors import InputError
 from jaxcount.estimation.accuracy import MAX_GRID
 from jaxcount.estimation.devices import Device, find_device
@@ -61,6 +65,7 @@ def fit(
     strata: str | None = None,
     missing: Codes = (),
     real: Codes = (),
+    imputation: str | None = None,
     nodes: int | Literal["auto"] = "auto",
     starts: int | None = None,
     start_values: Given | None = None,
@@ -71,7 +76,7 @@ def fit(
     bic_n: Literal["subjects", "rows"] = "subjects",
     device: str | None = None,
     progress: bool | None = None,
-) -> Fit:
+) -> Fit | PooledFit:
     """Fit a mixture of count mixed models by maximum likelihood.
 
     One class is a mixed model, no random term is latent class growth analysis, and neither is regression.
@@ -130,6 +135,8 @@ def fit(
     missing, real
         Codes that mean missing, and values that look like codes or slips but are real. Each is for all
         columns, as in ``[999]``, or by column, as in ``{"sex": [9]}``.
+    imputation
+        The column that numbers stacked imputed data sets, of which 0 is the original. The result is pooled.
     nodes
         Quadrature nodes for each dimension; 1 is Laplace. "auto" adds nodes until the log-likelihood is
         stable to 0.01.
@@ -152,6 +159,12 @@ def fit(
     """
     arguments = {name: value for name, value in locals().items() if name in _DEFAULTS}
     request, options = split_arguments(formula, arguments)
+    if imputation is not None:
+        with one_blas_thread():
+            stack, rows = read_stack([request], data, imputation)
+            each = prepare_each(request, rows)
+        with progress_bar(progress) as report:
+            return fit_imputations(stack, each, options, report, start_values)
     with one_blas_thread():
         prepared = prepare(request, data)
     with progress_bar(progress) as report:
@@ -162,7 +175,7 @@ def fit(
 _DEFAULTS = {
     name: value
     for name, value in (fit.__kwdefaults__ or {}).items()
-    if name not in ("start_values", "progress")
+    if name not in ("imputation", "start_values", "progress")
 }
 
 
@@ -211,6 +224,12 @@ def split_arguments(formula: Formulas, arguments: Mapping[str, Any]) -> tuple[Re
 @one_blas_thread()
 def make_estimator(prepared: Prepared, options: Options, room: int = 0) -> Estimator:
     """Refuses what cannot be fitted, and begins to compile the rest."""
+    return Estimator(
+        _checked_layout(prepared, options), [prepared.sample], options.plan, options.device, room
+    )
+
+
+def _checked_layout(prepared: Prepared, options: Options) -> Layout:
     model, sample, plan = prepared.model, prepared.sample, options.plan
     if options.reference_class is not None:
         check_whole("reference_class", options.reference_class, 1, model.classes)
@@ -222,7 +241,7 @@ def make_estimator(prepared: Prepared, options: Options, room: int = 0) -> Estim
     if model.site and plan.finalists:
         raise InputError("With sites, every start runs to its end. Leave out `finalists`.")
     check_size(model, sample, plan.starts or MOST_STARTS)
-    return Estimator(make_layout(model, sample), [sample], plan, options.device, room)
+    return make_layout(model, sample)
 
 
 @one_blas_thread()
@@ -235,18 +254,40 @@ def fit_prepared(
     room: int = 0,
 ) -> Fit:
     """Splits of `fewer`, the params of a solution with one class less, are extra starts."""
-    estimator, sampled = (
-        make_estimator(prepared, options, room),
-        prepared.request.sampling_weights is not None or prepared.survey is not None,
-    )
+    estimator = make_estimator(prepared, options, room)
     given = [] if start_values is None else [_user_start(estimator.layout, prepared.sample, start_values)]
     return make_fit(
         prepared,
         estimator.solve(Task(options.plan.seed, given, fewer), report),
         options.plan,
-        "sandwich" if sampled else options.se,
+        options.se,
         options.bic_n,
         options.reference_class,
+    )
+
+
+@one_blas_thread()
+def fit_imputations(
+    stack: Stack,
+    each: Sequence[Prepared],
+    options: Options,
+    report: Report,
+    start_values: Given | None = None,
+    fewer: PooledFit | None = None,
+    room: int = 0,
+) -> PooledFit:
+    """As `fit_prepared`. Every imputation gets the same random starts."""
+    first, plan, layout = each[0], options.plan, _checked_layout(each[0], options)
+    estimator = Estimator(layout, [own.sample for own in each], plan, options.device, room)
+    given = [] if start_values is None else [_user_start(layout, first.sample, start_values)]
+    smaller = [None] * len(each) if fewer is None else params_of(fewer)
+    done = partial(report, "Imputations", len(each))
+    done(0)
+    found = estimator.solve_all([Task(plan.seed, given, own) for own in smaller], done, brief=False)
+    for label in (label for label, one in zip(stack.sets, found, strict=True) if one is None):
+        raise InputError(f"In imputation {label}, no start gave a maximum. Fit that one alone to see why.")
+    return make_pooled(
+        stack, each, list(filter(None, found)), plan, options.se, options.bic_n, options.reference_class
     )
 
 

@@ -49,7 +49,10 @@ def make_fit(
     else:
         membership = np.ones((1, 1)), sample.weights.sum(keepdims=True)
     largest = int(classes.class_shares(*membership).round(6).argmax())
-    se = "hessian" if se == "between_within" and not prepared.model.site else se
+    if prepared.request.sampling_weights is not None or prepared.survey:
+        se = "sandwich"
+    elif se == "between_within" and not prepared.model.site:
+        se = "hessian"
     score_weights = prepared.score_weights if se == "sandwich" else None
     estimates = make_estimates(
         solution.objective.layout,

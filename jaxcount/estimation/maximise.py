@@ -94,24 +94,17 @@ class Estimator:
 
     def solve(self, task: Task, report: Report) -> Solution:
         """For the first data set, with every optimum in its account."""
-
-        def work() -> Solution:
-            ranking, ends, optima, given = self._rank(0, task, report)
-            optima[1:] = sorted(optima[1:], key=lambda one: bool(ranking.fault(one)))
-            return make_solution(self._objectives[0], ends, optima, given, brief=False)
-
-        return self._within_memory(work)
+        return self._within_memory(partial(self._solve, 0, task, report, brief=False))
 
     def solve_all(
-        self, tasks: Sequence[Task], done: Callable[[int], None] = lambda count: None
+        self, tasks: Sequence[Task], done: Callable[[int], None] = lambda count: None, brief: bool = True
     ) -> list[Solution | None]:
-        """With only the winner in each account. None where no start gave a maximum."""
+        """A `brief` account has only the winner. None where no start gave a maximum."""
         solutions: dict[int, Solution | None] = {}
 
         def solve(worker: int, dataset: int) -> None:
             try:
-                _, ends, optima, given = self._rank(dataset, tasks[dataset], lambda *_: None)
-                solutions[dataset] = make_solution(self._objectives[dataset], ends, optima, given, brief=True)
+                solutions[dataset] = self._solve(dataset, tasks[dataset], lambda *_: None, brief)
             except NoMaximum:
                 solutions[dataset] = None
             done(1)
@@ -150,10 +143,7 @@ class Estimator:
         self._objectives = make_objectives(self.layout, self._samples, self._device, self._room)
         self._is_placed = True
 
-    def _rank(
-        self, dataset: int, task: Task, report: Report
-    ) -> tuple[Ranking, Endpoints, list[Optimum], int]:
-        """Also how many starts were given, which come first."""
+    def _solve(self, dataset: int, task: Task, report: Report, brief: bool) -> Solution:
         objective, search = self._objectives[dataset].warmed(), self._searches[dataset]
         layout, starts = objective.layout, Starts(objective.layout, objective.sample)
         ranking = Ranking(objective, self.plan.nodes_for(layout.model), SpuriousRule(objective), task.relabel)
@@ -178,7 +168,9 @@ class Estimator:
         optima = ranking.settle(optima, ends)
         if not optima:
             raise NoMaximum(_why_nothing_fits(ends))
-        return ranking, ends, optima, len(given)
+        if not brief:
+            optima[1:] = sorted(optima[1:], key=lambda one: bool(ranking.fault(one)))
+        return make_solution(self._objectives[dataset], ends, optima, len(given), brief)
 
     def _with_sites(
         self,

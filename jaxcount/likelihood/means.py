@@ -12,7 +12,7 @@ from jaxcount.model.design import Design
 from jaxcount.model.layout import Layout
 from jaxcount.model.padding import distinct_rows
 from jaxcount.model.samples import Sample
-from jaxcount.model.sites import site_columns, site_design
+from jaxcount.model.sites import site_columns, site_design, with_usual_sign
 from jaxcount.model.spec import Model, Outcome, Values
 
 # By the first moments of their two predictors.
@@ -186,8 +186,4 @@ def relabel(layout: Layout, sample: Sample, free: np.ndarray) -> np.ndarray:
         order = np.empty(len(kinds), int)
         order[np.argsort(kinds, kind="stable")] = np.lexsort((totals, kinds))
         cells = cells.take(order, axis)
-    params = layout.params(free)[cells.ravel()]
-    if model.has_site_logits and params[-1, -1] < params[0, -1]:
-        # The sign of the site factor is arbitrary. A higher one then favours the last class over the first.
-        params[:, -1] *= -1
-    return layout.free(params)
+    return layout.free(with_usual_sign(model, layout.params(free)[cells.ravel()]))

@@ -43,3 +43,10 @@ def coefficient_shifts(model: Model, part: str, effects: np.ndarray) -> np.ndarr
     shifts = np.zeros((*effects.shape[:-1], len(model.parts[part].fixed_names)))
     shifts[..., site_columns(model, part)] = effects[..., [own == part for own, _ in model.site_effects]]
     return shifts
+
+
+def with_usual_sign(model: Model, params: np.ndarray) -> np.ndarray:
+    """That of the factor on the classes is arbitrary. Here it favours the last class over the first."""
+    if model.has_site_logits and params[-1, -1] < params[0, -1]:
+        return np.column_stack([params[:, :-1], -params[:, -1]])
+    return params
