@@ -121,6 +121,7 @@ _CONTINUOUS = Simulated(Model(terms="time", classes=5), 1000, continuous=True)
 _OPIOID = Case(
     "ctn0094_days.csv", {"formula": "opioid ~ block + (1 | id)", "family": "binomial", "trials": 28}
 )
+_IN_SITES = "opioid ~ block + (1 | site) + (1 | id)"
 
 CASES = {
     "rapi_5_classes": _classes("rapi.csv", "rapi ~ time", 5, 1000),
@@ -141,6 +142,8 @@ CASES = {
         formula="rapi ~ male * time + (1 | id)", family="nbinom2", zero_inflated="~ male + time + (1 | id)"
     ),
     "atkins_model2": _RAPI.but(family="poisson_lognormal"),
+    "ctn_sites": Case("ctn0094_days.csv", {"formula": _IN_SITES, "family": "nbinom2"}),
+    "ctn_sites_betabinomial": _OPIOID.but(formula=_IN_SITES, family="betabinomial"),
     "ctn_binomial": _OPIOID,
     "ctn_betabinomial": _OPIOID.but(family="betabinomial"),
     "ctn_4_binomial_classes": _OPIOID.but(formula="opioid ~ block", subject="id", classes=4, starts=1000),

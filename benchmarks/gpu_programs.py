@@ -59,6 +59,7 @@ MODELS = {
     "dual_classes": _model("poisson", _NONE, joint=[{"formula": f"z {_INTERCEPT}", "classes": 2}]),
     "parallel_processes": _model("poisson", _INTERCEPT, joint=[f"z {_INTERCEPT}"], correlated=True),
     "latent_dropout": _model("poisson", _SLOPES, time="time", dropout="~ latent(time)"),
+    "sites": _model("nbinom2", "~ time + (1 | site/id)", membership="~ 1 + (1 | site)"),
     "gaussian": _model("gaussian", _NONE),
     "gaussian_slopes": _model("gaussian", _SLOPES),
 }
@@ -98,7 +99,7 @@ def compiling(and_running: bool = False) -> Iterator[list[Compiled]]:
 
 
 def _data() -> pd.DataFrame:
-    design = jc.make_design(200, 6, lengths=(3, 6), covariates={"age": {"distribution": "normal"}})
+    design = jc.make_design(200, 6, sites=8, lengths=(3, 6), covariates={"age": {"distribution": "normal"}})
     classes = [
         {"count": {"Intercept": mean, "time": -0.2}, "random": {"sd(count:Intercept)": 0.4}}
         for mean in (0.5, 2.5)

@@ -98,8 +98,9 @@ def starts_cold(name: str, budget: float) -> Comparison:
 
 
 def glmm(name: str, budget: float) -> Comparison:
-    theirs, nodes = other_tools.glmm(CASES[name]), CASES[name].arguments["nodes"]
+    theirs, nodes = other_tools.glmm(CASES[name]), CASES[name].arguments.get("nodes")
     basis = f"Warm; both with {'Laplace' if nodes == 1 else f'{nodes} nodes'}"
+    basis = basis if nodes else f"Warm; {warm(name).result.nodes} nodes against Laplace"
     return Comparison("glmm", theirs.best, theirs.median, theirs.median / warm(name).seconds, basis)
 
 
@@ -173,6 +174,9 @@ JOBS = (
     Job("bounded", "smoking_compois", glmmtmb, 100),
     Job("bounded", "ctn_4_binomial_classes", hits, 1000),
     Job("joint", "ctn_3_classes_two_poisson", hits, 1000),
+    Job("sites", "ctn_sites", glmm, 3),
+    Job("sites", "ctn_sites", glmmtmb, 15),
+    Job("sites", "ctn_sites_betabinomial", glmmtmb, 25),
     Job("classes", "bootstrap_test", bootstrap, 300),
     Job("classes", "shiyko_final_model", covariates, 0.5),
 )

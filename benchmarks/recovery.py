@@ -30,6 +30,7 @@ class Model(NamedTuple):
     truth: Truth | list[Truth]
     # What the fit does otherwise than the simulation.
     changes: dict[str, Any] | None = None
+    sites: int | None = None
 
 
 def make_model(family: str, zero_part: str | None = None) -> Model:
@@ -130,10 +131,29 @@ MODELS |= {
     "dropout_latent": _SLOPES,
     "dropout_ignored": _SLOPES._replace(changes={"dropout": None}),
 }
+_IN_SITES = {"random": {"sd(count:Intercept)": 0.6}, "site": {"sd(count:Intercept)": 0.4}}
+MODELS |= {
+    f"sites_{count}": Model(
+        {"formula": "y ~ time + treated + arm + (1 | site/id)"},
+        _IN_SITES | {"count": _line(1.5) | {"treated": 0.4, "arm": -0.3}},
+        sites=count,
+    )
+    for count in (10, 40)
+}
+MODELS |= {
+    f"site_slopes_{count}": Model(
+        {"formula": "y ~ time + (time || site) + (1 | id)"},
+        _IN_SITES | {"count": _line(1.5), "site": {"sd(count:Intercept)": 0.4, "sd(count:time)": 0.08}},
+        sites=count,
+    )
+    for count in (10, 40)
+}
+MODELS["sites_10_hessian"] = MODELS["sites_10"]._replace(changes={"se": "hessian"})
 
 
 def converged_tables(model: Model, replications: int) -> list[pd.DataFrame]:
-    design = jc.make_design(SUBJECTS, WAVES, covariates={"treated": "bernoulli"})
+    by_site = {"arm": {"distribution": "bernoulli", "by_site": True}} if model.sites else {}
+    design = jc.make_design(SUBJECTS, WAVES, sites=model.sites, covariates={"treated": "bernoulli"} | by_site)
     # Seeds of its own, so that models' results are independent, and the same when one is run alone.
     first_seed = list(MODELS.values()).index(model) * 1_000_000
     tables = []

@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxcount.estimation.newton import climb_for, uphill_inverse
 from jaxcount.estimation.objective import Objective, Point
-from jaxcount.estimation.rules import Nodes, dimensions, rough_nodes
+from jaxcount.estimation.rules import Nodes, at_least_final, dimensions, rough_nodes
 from jaxcount.likelihood.quadrature import MAX_NODES
 
 STABLE = 0.01
@@ -102,6 +102,7 @@ def _guess_nodes(objective: Objective, rough: Point) -> Point:
     integrals = np.flatnonzero(dimensions(objective.layout.model)).tolist()
     raised = [_raise_one(objective, rough, index, _MODERATE).point for index in integrals]
     nodes = tuple(map(max, zip(*(point.nodes for point in raised), strict=True)))
+    nodes = at_least_final(objective.layout.model, nodes)
     return next((point for point in raised if point.nodes == nodes), None) or objective.at(rough.free, nodes)
 
 

@@ -105,6 +105,10 @@ class Chunks:
         modes = known or [result.modes for result in self.evaluate(free, nodes)]
         return self._run(free, nodes, [chunk.second_order for chunk in self.each], modes)
 
+    def workers_for(self, nodes: Nodes) -> int:
+        grid = max(map(pow, nodes, dimensions(self.model)))
+        return self.workers if self.rows * grid >= _ROW_NODES_WORTH_THREADS else 1
+
     def by_person(self, results: list, pick: Callable[[Any], np.ndarray]) -> np.ndarray:
         """[person, ...], from what `pick` takes of each chunk's result."""
         return in_order_of_persons([chunk.persons for chunk in self.each], list(map(pick, results)))
@@ -117,8 +121,7 @@ class Chunks:
             (evaluator, chunk.data, Request(chunk.dataset, params, own))
             for chunk, evaluator, own in zip(self.each, evaluators, modes, strict=True)
         ]
-        grid = max(map(pow, nodes, dimensions(self.model)))
-        return evaluate_all(calls, nodes, self.workers if self.rows * grid >= _ROW_NODES_WORTH_THREADS else 1)
+        return evaluate_all(calls, nodes, self.workers_for(nodes))
 
 
 def place_chunks(panel: Panel, device: Device) -> list[Resident]:

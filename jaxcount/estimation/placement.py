@@ -9,7 +9,6 @@ from functools import cache
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import logsumexp, softmax
 
 from jaxcount.likelihood.quadrature import gauss_hermite
 
@@ -59,7 +58,7 @@ class Placement(NamedTuple):
         own = grid.log_weights[:, None] + volumes[:, None]
         if len(own) > 1:
             densities = (self.log_share - volumes)[:, None] - self._distances(factors) ** 2 / 2
-            shares = (densities - logsumexp(densities, axis=0)).reshape(len(own), *own.shape)
+            shares = (densities - np.logaddexp.reduce(densities, axis=0)).reshape(len(own), *own.shape)
             own = own + shares[range(len(own)), range(len(own))]
         return np.concatenate(own) - (factors**2).sum(axis=2) / 2
 
@@ -134,8 +133,10 @@ class Placement(NamedTuple):
 
     def _within_peaks(self, masses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The chances [peak, node, site] given each peak, and the logarithm of its share."""
-        masses = np.maximum(self._by_peak(masses) - logsumexp(masses, axis=0), -1e300)
-        return softmax(masses, axis=1), np.maximum(logsumexp(masses, axis=1), 3 * _NEGLIGIBLE)
+        masses = np.maximum(self._by_peak(masses) - np.logaddexp.reduce(masses, axis=0), -1e300)
+        peaks = masses.max(axis=1, keepdims=True)
+        totals = (chances := np.exp(masses - peaks)).sum(axis=1, keepdims=True)
+        return chances / totals, np.maximum(peaks + np.log(totals), 3 * _NEGLIGIBLE)[:, 0]
 
     def _by_peak(self, values: np.ndarray) -> np.ndarray:
         return values.reshape(len(self.centre), -1, *values.shape[1:])

@@ -48,7 +48,15 @@ def rough_nodes(model: Model, asked: Nodes | None) -> Nodes:
             for own in model.groups
         ]
         counts = tuple(count if wanted else 1 for count, wanted in zip(counts, [*binary, False], strict=True))
-    return (*map(min, counts, asked or counts), *_of_sites(model, LEAST_SITE_NODES))
+    return (
+        *map(min, counts, asked or counts),
+        *_of_sites(model, 3 if model.classes == 1 else LEAST_SITE_NODES),
+    )
+
+
+def at_least_final(model: Model, nodes: Nodes) -> Nodes:
+    """Without a count that suits only a rough climb."""
+    return (*nodes[:-1], max(nodes[-1], LEAST_SITE_NODES)) if model.site else nodes
 
 
 def search_ladder(model: Model, asked: Nodes | None) -> list[Nodes]:

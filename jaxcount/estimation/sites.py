@@ -10,7 +10,6 @@ from functools import cached_property, partial
 from operator import attrgetter
 
 import numpy as np
-from scipy.special import logsumexp
 
 from jaxcount.estimation.chunks import Chunks
 from jaxcount.estimation.devices import Device
@@ -51,7 +50,7 @@ class SiteIntegrals:
 
     @cached_property
     def logliks(self) -> np.ndarray:
-        return logsumexp(self.masses, axis=0)
+        return np.logaddexp.reduce(self.masses, axis=0)
 
     @cached_property
     def chances(self) -> np.ndarray:
@@ -353,7 +352,7 @@ class SiteObjective(Objective):
             for at_node, own in zip(params, modes, strict=True)
             for chunk, sites, start in zip(chunks, self._tile_sites, own, strict=True)
         ]
-        results = evaluate_all(calls, nodes[:-1], self._chunks.workers)
+        results = evaluate_all(calls, nodes[:-1], self._chunks.workers_for(nodes[:-1]))
         return [results[first : first + len(chunks)] for first in range(0, len(results), len(chunks))]
 
     def _tile_logliks(self, results: list[Evaluation]) -> list[np.ndarray]:
