@@ -283,7 +283,7 @@ def test_the_command_line_takes_outcomes_and_dropout(run):  # noqa: F811
         ({"joint": ["y ~ 1"]}, "outcome `y` again"),
         ({"joint": ["z ~ time", {"formula": "w ~ time", "family": "normal"}]}, "outcome 2 of `joint`"),
         ({"joint": ["w ~ time"]}, "`w` has .* negative"),
-        ({"joint": ["z ~ time + (1 | arm)"]}, "one grouping factor"),
+        ({"joint": ["z ~ time + (1 | arm)"]}, "`arm`"),
         ({"joint": ["empty ~ time"]}, "No row is complete for `empty`"),
         ({"joint": [f"z{n} ~ 1" for n in range(12)]}, "limit is 12"),
         ({"joint": [{"formula": "z ~ 1", "classes": 6}], "classes": 6}, "36 combinations"),

@@ -294,14 +294,15 @@ def test_a_frequency_weight_is_a_duplicated_person(name, se):
     [
         {"formula": "y ~ time + (1 | id) + (1 | male)"},
         {"formula": "y ~ time + (1 | male/id)"},
-        {"formula": "y ~ time + (1 | male:id)"},
         {"formula": PLAIN, "hurdle": "~ (1 | male)"},
         {"formula": PLAIN, "subject": "male"},
         {"formula": [PLAIN, "y ~ time + (1 | male)"]},
     ],
 )
-def test_a_second_grouping_factor_is_refused(model):
-    with pytest.raises(jc.InputError, match="group"):
+def test_a_grouping_factor_of_two_values_is_refused(model):
+    with pytest.raises(
+        jc.InputError, match=r"too few to show a variance|Name the innermost|the same in every class"
+    ):
         jc.fit(data=data("intercept"), **model)
 
 

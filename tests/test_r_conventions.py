@@ -171,9 +171,7 @@ def test_an_effect_for_each_row_is_the_lognormal_family(right, arguments, writte
 @pytest.mark.parametrize(
     ("right", "arguments", "message"),
     [
-        ("(1 | site) + (1 | id)", {}, "only one grouping factor ... C(site)"),
-        ("(1 | id) + (1 | site) + (1 | row)", {}, "only one grouping factor ... C(site)"),
-        ("(1 | id) + (1 | time)", {}, "C(time) ... restarts"),
+        ("(1 | id) + (1 | time)", {}, "crossed ... restarts ... C(time)"),
         ("(1 | id) + (x | obs)", {}, "only an intercept"),
         ("(1 | id) + (1 | obs)", {"family": "nbinom2"}, 'set family="poisson"'),
         ("(1 | id) + (1 | obs)", {"hurdle": "~ ."}, "~ . - (1 | obs)"),
@@ -184,8 +182,14 @@ def test_other_second_groupings_are_refused(right, arguments, message):
         prepared(right, **arguments)
 
 
+@pytest.mark.parametrize("row", ["(1 | row)", "(1 | obs)", "(1 | id:time)"])
+def test_a_row_effect_may_lie_below_persons_in_sites(row):
+    model = prepared(f"(1 | id) + (1 | site) + {row}").model
+    assert (model.site, model.subject, model.family.name) == ("site", "id", "poisson_lognormal")
+
+
 def test_a_column_named_row_that_repeats_is_no_row_effect():
-    with refused("only one grouping factor"):
+    with refused("`id` is crossed with `row`"):
         prepared("(1 | id) + (1 | row)", DATA.assign(row=DATA.time))
 
 

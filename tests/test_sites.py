@@ -305,6 +305,45 @@ def test_a_balanced_normal_trial_gets_the_t_test_of_its_sites_means():
         jc.fit(data=data.assign(wing=data.id % 5), **model, cluster="wing")
 
 
+@slow
+def test_sites_work_in_a_zero_part_a_further_outcome_and_dropout(tmp_path):
+    model = {
+        "formula": "y ~ time + (1 | site/id)",
+        "joint": [{"formula": "z ~ 1", "hurdle": "~ 1 + (1 | site)"}],
+        "dropout": "~ latent(Intercept)",
+        "time": "time",
+    }
+    truth = ONE | {
+        "count": {"Intercept": 1.0, "time": -0.1},
+        "site": {"sd(count:Intercept)": 0.5, "sd(z:nonzero:Intercept)": 0.9},
+        "z:count": {"Intercept": 1.0},
+        "z:nonzero": {"Intercept": 0.2},
+        "dropout": {"Intercept": -2.5, "latent(Intercept)": 0.8},
+    }
+    data = jc.simulate(data=jc.make_design(600, 4, sites=40), params=truth, **model)
+    fit = jc.fit(data=data, **model)
+    for row in fit.estimates.table().itertuples():
+        assert abs(row.estimate - truth[row.part][row.term]) < 3 * row.std_error
+    assert fit.variances()[["outcome", "level"]].to_numpy().tolist() == [
+        ["y", "site"],
+        ["y", "person"],
+        ["z", "site"],
+    ]
+    fit.report(tmp_path / "report.html")
+    assert "fails checks" not in (tmp_path / "report.html").read_text()
+
+
+def test_imputations_of_persons_in_sites_are_pooled():
+    data = restarted(data_of("clinics"))
+    stacked = pd.concat([data.assign(imp=number) for number in (1, 2)], ignore_index=True)
+    pooled = jc.fit("y ~ time + treated + (1 | site/id)", stacked, imputation="imp")
+    columns = ["estimate", "std_error"]
+    assert pooled.params[columns].to_numpy() == pytest.approx(
+        fitted("clinics").params[columns].to_numpy(), rel=1e-3
+    )
+    assert (pooled.params.df < 12).all()
+
+
 def test_simulation_draws_one_effect_for_each_site():
     design = jc.make_design(
         4000, 1, sites=200, covariates={"treated": {"distribution": "bernoulli", "by_site": True}}

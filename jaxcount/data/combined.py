@@ -1,5 +1,7 @@
 """Ids that are made of several columns, as "site:id" is where numbers restart in each site."""
 
+from functools import reduce
+
 import pandas as pd
 
 from jaxcount.data.cells import clean_ids
@@ -18,4 +20,4 @@ def combined_ids(table: pd.DataFrame, members: list[str]) -> pd.Series:
     for name in members:
         codes, ids = clean_ids(table.iloc[:, places[name]], name)
         words.append(pd.Series(ids.astype(str).array.take(codes, allow_fill=True), table.index))
-    return words[0].str.cat([own.to_numpy() for own in words[1:]], sep=":")
+    return reduce(lambda joined, own: joined + ":" + own.array, words)

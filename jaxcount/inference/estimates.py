@@ -149,7 +149,7 @@ class Estimates:
         by_part = {slot.part: slots.outcome_label(slot) for slot in slots.slots}
         by_part |= {part: self.model.label_of(part) for part in self.model.row_parts}
         of_effects = {slot.term: slots.outcome_label(slot) for slot in slots.slots if slots.effects_in(slot)}
-        pairs = zip(table["part"], table["term"], strict=True)
+        pairs = zip(table["part"], table.get("term", table["part"]), strict=True)
         labels = [of_effects[term] if part in ("random", "site") else by_part[part] for part, term in pairs]
         table = table.assign(part=table["part"].map(role_of))
         table.insert(list(table).index("part"), "outcome", labels)

@@ -89,7 +89,7 @@ def group_text(group: str) -> str:
 
 def _groups(tokens: list[str], written: str) -> list[str]:
     """From the outermost."""
-    groups, columns = [], []
+    groups, columns = list[str](), list[str]()
     for sign, column in split_outside_brackets(tokens, "/", ":"):
         if column[:1] in (["factor"], ["as.factor"], ["as.character"], ["C"]) and is_bracketed(column[1:]):
             column = column[2:-1]

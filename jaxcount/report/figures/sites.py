@@ -1,6 +1,7 @@
 """How sites differ."""
 
-import numpy as np
+from typing import cast
+
 import pandas as pd
 from matplotlib.figure import Figure
 from scipy.special import ndtri
@@ -28,10 +29,10 @@ def plot_site_effects(table: pd.DataFrame, names: bool, level: float) -> Figure:
         panel.plot(own["estimate"], ranks + 1, "o", color=COLOURS[0], markersize=3 if sites < 200 else 1)
         if names:
             panel.set_yticks(ranks + 1, [plain(site, 14, 1) for site in own.index], fontsize="x-small")
-        title = ":".join(filter(None, np.atleast_1d(key)))
+        title = ":".join(filter(None, cast(tuple, key)))
         label(
             panel,
-            f"Effect, with its {level:.0%} interval",
+            f"Effect and {level:.0%} interval",
             str(table.index.name) if names else "Rank of the site",
             title,
         )
