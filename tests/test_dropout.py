@@ -224,7 +224,7 @@ def test_every_report_states_attrition(tmp_path):
         ({"dropout": "~ y"}, r"write lag\(y\)"),
         ({"dropout": "~ latent(time)"}, r"It has latent\(Intercept\)"),
         ({"dropout": "~ latent(Intercept):time"}, "a term of its own"),
-        ({"dropout": "~ (1 | id)"}, "leaves only once"),
+        ({"dropout": "~ (1 | id)"}, "happens once to each person"),
         ({"dropout": "~ lag(log(y + 1))"}, "Put any function outside"),
         ({"dropout": 0.2}, "must be a formula"),
         ({"dropout": "~ lag(none)"}, "no column `none`"),

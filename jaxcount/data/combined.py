@@ -19,5 +19,5 @@ def combined_ids(table: pd.DataFrame, members: list[str]) -> pd.Series:
     places, words = locate_columns(table.columns.tolist(), members), []
     for name in members:
         codes, ids = clean_ids(table.iloc[:, places[name]], name)
-        words.append(pd.Series(ids.astype(str).array.take(codes, allow_fill=True), table.index))
-    return reduce(lambda joined, own: joined + ":" + own.array, words)
+        words.append(pd.Series(ids.astype(str).array.take(codes, allow_fill=True)))
+    return reduce(lambda joined, own: joined + ":" + own, words).set_axis(table.index)

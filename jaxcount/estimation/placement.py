@@ -68,7 +68,7 @@ class Placement(NamedTuple):
         changes = changes - (chances * changes).sum(axis=1, keepdims=True)
         means = (chances * (1 + changes)).mT @ grid.nodes
         is_far = np.abs(means).max(axis=2, keepdims=True) > tolerance
-        moves = np.clip(np.matvec(self.root, np.nan_to_num(means)), -2, 2)
+        moves = np.clip(times(self.root, np.nan_to_num(means)), -2, 2)
         return self._replace(centre=self.centre + is_far * moves)
 
     def improved(
@@ -90,7 +90,7 @@ class Placement(NamedTuple):
         if not (is_off := (~is_resolved | (misfit > tolerance)) & (log_share > _NEGLIGIBLE)).any():
             return None
         roots = self.root @ (axes * np.sqrt(np.abs(variances))[..., None, :])
-        matched = Placement(self.centre + np.matvec(self.root, mean), roots, log_share)
+        matched = Placement(self.centre + times(self.root, mean), roots, log_share)
         choices = zip(
             self, matched, (*self._newton(grid, self._by_peak(slopes), reach), log_share), strict=True
         )
@@ -122,14 +122,13 @@ class Placement(NamedTuple):
         precisions, axes = np.linalg.eigh(-(curvature + curvature.mT) / 2)
         # Never wider than the prior, and never so narrow that the root cannot be inverted.
         root = axes / np.sqrt(np.clip(precisions, 1, 1e14))[..., None, :]
-        step = np.matvec(root @ root.mT, np.tensordot(grid.normal, slopes, (0, 1)))
+        step = times(root @ root.mT, np.tensordot(grid.normal, slopes, (0, 1)))
         return self.centre + shortened(step, reach), root
 
     def _distances(self, points: np.ndarray) -> np.ndarray:
         """[peak, point, site], in each peak's SDs."""
-        return np.linalg.norm(
-            np.matvec(np.linalg.inv(self.root)[:, None], points - self.centre[:, None]), axis=-1
-        )
+        gaps = np.einsum("msde,mqse->mqsd", np.linalg.inv(self.root), points - self.centre[:, None])
+        return np.linalg.norm(gaps, axis=-1)
 
     def _within_peaks(self, masses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The chances [peak, node, site] given each peak, and the logarithm of its share."""
@@ -144,3 +143,7 @@ class Placement(NamedTuple):
 
 def shortened(steps: np.ndarray, reach: np.ndarray) -> np.ndarray:
     return steps / np.maximum(np.abs(steps @ reach.T).max(axis=-1, keepdims=True), 1)
+
+
+def times(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    return (matrices @ vectors[..., None])[..., 0]

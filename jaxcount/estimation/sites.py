@@ -15,7 +15,7 @@ from jaxcount.estimation.chunks import Chunks
 from jaxcount.estimation.devices import Device
 from jaxcount.estimation.evaluators import Request, evaluate_all
 from jaxcount.estimation.objective import Curvature, Objective, Point
-from jaxcount.estimation.placement import Placement, product_grid, shortened
+from jaxcount.estimation.placement import Placement, product_grid, shortened, times
 from jaxcount.estimation.rules import LEAST_SITE_NODES, Nodes
 from jaxcount.likelihood.mixture import Evaluation
 from jaxcount.model.layout import Layout
@@ -290,11 +290,8 @@ class SiteObjective(Objective):
         is_lost = ~np.isfinite(logliks + gradients.sum(axis=(2, 3)))
         logliks[is_lost], gradients[is_lost] = -np.inf, 0
         slopes = np.tensordot(gradients, self._shifts(free), ((2, 3), (1, 2))) - factors
-        return (
-            logliks,
-            slopes,
-            np.vecmat(_with_ones(factors), np.tensordot(gradients, self._bases, ((2, 3), (1, 2)))),
-        )
+        scores = np.tensordot(gradients, self._bases, ((2, 3), (1, 2)))
+        return logliks, slopes, np.einsum("qsa,qsaf->qsf", _with_ones(factors), scores)
 
     def _other_peaks(self, found: SiteIntegrals) -> Placement | None:
         """A site's outcomes may be of one class, or of another with a site effect that makes up the gap."""
@@ -319,7 +316,7 @@ class SiteObjective(Objective):
                 np.where((heights > highest)[..., None], points, best),
                 np.maximum(heights, highest),
             )
-            points = points + shortened(np.matvec(root @ root.mT, slopes), self._reach(free))
+            points = points + shortened(times(root @ root.mT, slopes), self._reach(free))
         return found.placement.with_peaks(best[1:], highest[1:] - highest[0])
 
     def _shifts(self, free: np.ndarray) -> np.ndarray:

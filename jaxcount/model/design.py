@@ -216,14 +216,14 @@ def _plan(formula: Formula, levels: Levels, site: str | None) -> _Plan:
     names = {product.name for product in fixed}
     if len(names) < len(fixed):
         raise InputError("a data column has the name of a design column, such as `Intercept`. Rename it.")
-    of_persons = _effects([term for term in formula.random if term.group != site], levels)
-    of_sites = _effects([term for term in formula.random if term.group == site], levels)
-    if lacking := [product.name for product in of_sites[0] if product.name not in names]:
+    random, random_groups = _effects([term for term in formula.random if term.group != site], levels)
+    of_sites, site_groups = _effects([term for term in formula.random if term.group == site], levels)
+    if lacking := [product.name for product in of_sites if product.name not in names]:
         raise InputError(
             f"`{lacking[0]}` varies by `{site}` around its mean, and is no fixed term. Write it among those "
             "in the same way; `fixed` can hold its mean at zero."
         )
-    return _Plan(fixed, *of_persons, *of_sites)
+    return _Plan(fixed, random, random_groups, of_sites, site_groups)
 
 
 def _effects(terms: Sequence[RandomTerm], levels: Levels) -> tuple[list[_Product], list[int]]:
@@ -257,7 +257,7 @@ def _coding(
 
 
 def _build(formula: Formula, plan: _Plan, levels: Levels, evaluator: Evaluator) -> Design:
-    fixed, random, *_ = plan
+    fixed, random = plan.fixed, plan.random
     rows = len(evaluator.frame)
     if rows * len(fixed) > MAX_DESIGN_CELLS:
         raise InputError(

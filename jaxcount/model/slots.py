@@ -73,7 +73,8 @@ class Slots:
         size = len(model.site_effects)
         of_sites = np.zeros((*raw.shape[:-1], size, size), raw.dtype)
         for position in self.site_loadings:
-            of_sites[(..., *self.slots[position].index)] = raw[..., position]
+            i, j = self.slots[position].index
+            of_sites[..., i, j] = raw[..., position]
         logits = raw[..., self.positions("site", "membership")].sum(axis=-1)
         return Values(coefficients, loadings, dispersion, of_sites, logits)
 
