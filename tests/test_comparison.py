@@ -55,6 +55,7 @@ def test_a_fixed_value_is_nested_in_a_free_one(frame):
     assert test.statistic == pytest.approx(((male.estimate - 0.3) / male.std_error) ** 2, rel=0.05, abs=1e-3)
 
 
+@pytest.mark.slow
 def test_the_bootstrap_agrees_with_the_chi_square_where_that_holds():
     frame = jc.simulate("y ~ time", design(), {"count": {"Intercept": 1, "time": 0.1}}, seed=3)
     fits = jc.fit("y ~ time", frame), jc.fit("y ~ time + male", frame)

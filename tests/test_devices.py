@@ -248,6 +248,7 @@ def test_batches_are_dealt_evenly(conditions, batches, shards):
         assert len({job[0] for job, shard in zip(jobs, dealt, strict=True) if shard == 1}) > conditions // 2
 
 
+@pytest.mark.slow
 def test_a_fit_over_several_devices_equals_the_fit_on_one(tmp_path):
     data("three_classes").to_csv(tmp_path / "data.csv", index=False)
     environment = os.environ | {

@@ -107,6 +107,7 @@ def test_a_short_history_is_no_sign_of_leaving_unless_it_is_said_to_be():
     assert left > 1.2 * staying
 
 
+@pytest.mark.slow
 def test_a_study_shows_the_bias_that_the_model_of_dropout_removes(tmp_path):
     model, truth = CASES["latent"]
     config = {
@@ -124,6 +125,7 @@ def test_a_study_shows_the_bias_that_the_model_of_dropout_removes(tmp_path):
     assert abs(errors.loc["dropout", "mean"]) < 3 * errors.loc["dropout", "sem"]
 
 
+@pytest.mark.slow
 def test_diagnostics_expect_what_those_who_stay_would_show():
     frame = simulated("latent", 2000)
     late = jc.fit(data=frame, **arguments("latent")).residuals()["normal"][frame["time"] == WAVES - 1]
@@ -181,6 +183,7 @@ def test_likelihoods_of_other_times_at_risk_are_kept_apart():
 
 
 @pytest.mark.parametrize(("outcome", "dropout"), [("score", "~ log(lag(score))"), ("few", "~ C(lag(few))")])
+@pytest.mark.slow
 def test_drawn_lags_stay_where_the_formula_has_values(outcome, dropout):
     frame = simulated("latent").assign(score=lambda d: d["y"] + 0.5, few=lambda d: 2 * d["y"].clip(upper=3))
     fit = jc.fit(f"{outcome} ~ time", frame, family="gaussian", dropout=dropout, **MODEL)

@@ -96,6 +96,7 @@ def test_a_gaussian_mixed_model_has_its_closed_form():
 
 
 @pytest.mark.parametrize("name", MODELS)
+@pytest.mark.slow
 def test_the_catalogue(name):
     check_maximum(fitted(name), catalogue_brute(name))
 
@@ -216,6 +217,7 @@ def with_never_users():
     return jc.fit(data=frame, common=common, fixed={"count:time": {3: -0.1}}, starts=60, **model), frame
 
 
+@pytest.mark.slow
 def test_never_users_with_listed_formulas_and_constraints():
     fit, frame = with_never_users()
     table = fit.params

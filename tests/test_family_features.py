@@ -42,6 +42,7 @@ def fitted(name):
 
 
 @each_model
+@pytest.mark.slow
 def test_the_classes_are_found(name):
     fit = fitted(name)
     found = fit.params.query("part == 'count' and term == 'Intercept'")
@@ -50,6 +51,7 @@ def test_the_classes_are_found(name):
 
 
 @each_model
+@pytest.mark.slow
 def test_the_true_model_passes_its_diagnostics(name):
     fit = fitted(name)
     table = fit.expected_frequencies(level=0.999)
@@ -83,6 +85,7 @@ def test_it_is_saved_whole(name, tmp_path):
         ("dispersion", "log of"),
     ],
 )
+@pytest.mark.slow
 def test_the_report_describes_it(name, words, tmp_path):
     fitted(name).report(tmp_path / "report.html")
     assert words in (tmp_path / "report.html").read_text(encoding="utf-8")

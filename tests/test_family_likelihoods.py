@@ -77,6 +77,7 @@ def test_the_search_has_the_integral_in_float32(case):
         *slow("poisson_lognormal ceiling inflated", "nbinom1 ceiling hurdle"),
     ],
 )
+@pytest.mark.slow
 def test_tables_of_repeated_rows_are_the_sum_over_rows(case):
     model, truth = specify(case)
     data = simulated(model, truth, design(120, (0, 0, 0, 1, 1, 1, 1, 2), trials=(3, 7)))

@@ -90,6 +90,7 @@ def test_population_predictions_are_the_sums(case):
 
 
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.slow
 def test_errors_are_those_of_differences(case):
     model, truth = specify(case)
     fit = written_fit(design(), truth, **model)
@@ -137,6 +138,7 @@ def test_a_steady_count_below_its_ceiling_keeps_its_mean():
     "case",
     ["binomial count hurdle", *slow("gaussian count dispersion floor correlated", "nbinom2 dispersion")],
 )
+@pytest.mark.slow
 def test_a_fit_s_persons_and_margins(case):
     model, truth = specify(case)
     data = simulated(model, truth, design(60, (0, 0, 1, 1, 2, 2), trials=(4, 9)))

@@ -100,6 +100,7 @@ def test_users_text_is_not_mathtext_and_ids_are_not_shown():
     ],
     ids=["gaussian, factor time", "bernoulli", "never users", "no time, weights"],
 )
+@pytest.mark.slow
 def test_other_kinds_of_model_have_figures_and_diagnostics(model):
     frame = data("three_classes")
     frame = frame.assign(

@@ -34,6 +34,7 @@ def test_a_child_forked_after_a_fit_is_told_to_spawn_and_the_parent_goes_on():
 
 
 @pytest.mark.parametrize("imports", ["jax", "jax, jaxcount"])
+@pytest.mark.slow
 def test_so_is_a_child_forked_after_the_users_own_jax_work(imports):
     assert "`spawn`" in forked(f"import {imports}; jax.numpy.ones(3).sum()")
 

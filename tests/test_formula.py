@@ -14,7 +14,7 @@ from jaxcount.model.terms import term_label
 
 def test_a_formula_lists_its_columns():
     formula = parse_formula("y ~ g * t + C(site) + log(dose) + offset(log(days)) + (week | id)")
-    assert (formula.outcome, formula.outcome_column, formula.subject) == ("y", "y", "id")
+    assert (formula.outcome, formula.outcome_column, formula.groups) == ("y", "y", ("id",))
     assert set(formula.columns) == {"y", "g", "t", "site", "dose", "days", "week"}
     assert set(formula.numeric_columns) == {"y", "dose", "days"}
     assert set(formula.predictor_columns) == set(formula.columns) - {"y"}
@@ -30,7 +30,7 @@ def test_a_formula_lists_its_columns():
 )
 def test_outcome(text, outcome, column):
     formula = parse_formula(text)
-    assert (formula.outcome, formula.outcome_column, formula.subject) == (outcome, column, None)
+    assert (formula.outcome, formula.outcome_column, formula.groups) == (outcome, column, ())
 
 
 def test_one_sided_formulas_and_the_name_of_the_argument():

@@ -94,6 +94,7 @@ def check_maximum(fit, data, free):
         *slow("3 sd0", "3 sd1 cor02", "3 sd2 cor01", "3 cor01 cor02 cor12"),
     ],
 )
+@pytest.mark.slow
 def test_fixed_values(case, tmp_path):
     effects, *held = case.split()
     model, fixed = problem(int(effects), 1), {term(short): 0.8 * VALUES[short] for short in held}
@@ -106,6 +107,7 @@ def test_fixed_values(case, tmp_path):
 
 
 @pytest.mark.parametrize("case", ["2 sd1", *slow("2 sd0", "3 sd2 cor12")])
+@pytest.mark.slow
 def test_common_values(case):
     effects, *held = case.split()
     model, names = problem(int(effects), 2), [term(short) for short in held]

@@ -16,6 +16,7 @@ each_case = pytest.mark.parametrize("name", CASES)
 
 
 @each_case
+@pytest.mark.slow
 def test_the_likelihood_and_posteriors_are_those_of_a_grid(name):
     fit = fitted(name)
     logliks = class_logliks(name, fit.params, data(name))
@@ -66,6 +67,7 @@ def test_it_is_saved_and_loaded_whole(name, tmp_path):
 
 
 @each_case
+@pytest.mark.slow
 def test_newcomers_with_the_same_data_get_the_same_forecasts(name):
     fit, has_dropout = fitted(name), "dropout" in arguments(name)
     for own in map(fit.outcome, fit.outcomes):
@@ -75,6 +77,7 @@ def test_newcomers_with_the_same_data_get_the_same_forecasts(name):
 
 
 @each_case
+@pytest.mark.slow
 def test_the_true_model_passes_its_diagnostics(name):
     for own in map(fitted(name).outcome, fitted(name).outcomes):
         residuals = own.residuals()["normal"]
@@ -83,6 +86,7 @@ def test_the_true_model_passes_its_diagnostics(name):
 
 
 @pytest.mark.parametrize("name", ["shared", "dual", "lagged"])
+@pytest.mark.slow
 def test_the_report_has_every_outcome_and_syntax_that_fits_it_again(name, tmp_path):
     fit = fitted(name)
     fit.report(tmp_path / "report.html")
@@ -93,6 +97,7 @@ def test_the_report_has_every_outcome_and_syntax_that_fits_it_again(name, tmp_pa
     assert jc.fit(data=data(name), **fit._call()).loglik == pytest.approx(fit.loglik, abs=1e-6)
 
 
+@pytest.mark.slow
 def test_independent_outcomes_are_their_own_fits():
     entries = [{"formula": "y ~ poly(time, 2) + (1 | id)"}, {"formula": "z ~ time", "zero_inflated": "~ 1"}]
     entries.append(

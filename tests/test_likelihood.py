@@ -178,6 +178,7 @@ def test_carried_nodes_give_the_integral_in_float32(case):
 
 
 @pytest.mark.parametrize("case", CARRIED[:2], ids=label)
+@pytest.mark.slow
 def test_scores_on_carried_nodes_are_the_exact_ones(case):
     engine, _, truth = problem(*case)
     layout, params = engine.layout, engine.params(truth)
@@ -242,6 +243,7 @@ def test_a_mixture_with_every_part(distal_family):
 
 
 @pytest.mark.parametrize("zero", ZERO_PARTS)
+@pytest.mark.slow
 def test_a_mixture_whose_classes_differ_in_random_effects(zero):
     model, first = specify("nbinom2", SLOPE, zero)
     other, second = specify("nbinom2", "", zero, "" if zero == "zero_inflated" else ONE)

@@ -261,6 +261,7 @@ def two_classes(subjects, low=0.5):
 
 
 @pytest.mark.parametrize("low", [0.5, -40])
+@pytest.mark.slow
 def test_too_many_classes_for_twelve_persons(low):
     """At -40 one class has only zeros."""
     frame = two_classes(12, low)
@@ -345,6 +346,7 @@ def test_automatic_nodes_cover_both_peaks_of_all_zero_persons():
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.slow
 def test_a_row_effect_under_a_huge_person_effect(seed):
     """Far nodes then have log densities near -1e17, whose rounding errors must not be exponentiated."""
     truth = {"count": COUNT | {"Intercept": -5.0}, "random": {"sd(count:Intercept)": 5.0}}

@@ -108,7 +108,7 @@ def test_rounding_follows_the_stored_value():
 @pytest.mark.parametrize(("right", "groups"), [("diag(t | id)", (0, 1)), ("us(t | factor(id))", (0, 0))])
 def test_covariance_structures(right, groups):
     coding, _ = learn(right)
-    assert (coding.random_groups, coding.formula.subject) == (groups, "id")
+    assert (coding.random_groups, coding.formula.groups) == (groups, ("id",))
 
 
 def test_the_numbers_of_a_factor_are_taken_only_where_they_are_clear():

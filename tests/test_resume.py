@@ -59,6 +59,7 @@ def test_a_killed_run_resumes_with_more_classes_and_gives_the_same_table(tmp_pat
     assert str(resumed.summary()) == str(straight.summary())
 
 
+@pytest.mark.slow
 def test_rivals_and_messy_files_resume_too(tmp_path, fitted):
     frame = data("three_classes").assign(arm=lambda rows: rows["male"].map({0: "b", 1: "a"}))
     frame.loc[frame.index[:3], "y"] = 999

@@ -44,6 +44,7 @@ def exact_logliks(fit, frame, persons):
 
 
 @pytest.mark.parametrize("effects", ["1 |", "time + x |", pytest.param("time ||", marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_squares_give_the_normal_density_and_the_derivatives_of_the_rows(effects):
     frame = series()
     fit = fitted(effects, frame, sampling_weights="weight")

@@ -67,6 +67,7 @@ def newton(logliks, centre, step=1e-3):
 @pytest.mark.parametrize(
     "family", ["binomial", "betabinomial", "poisson", "gaussian", *slow("compois", "nbinom1")]
 )
+@pytest.mark.slow
 def test_two_step_maximises_its_likelihood(family):
     (_, fit, rates), (name, bounds) = fitted(), CASES[family]
     result = fit.stepwise_distal(f"{name} ~ 1", family=family, **bounds)

@@ -92,6 +92,7 @@ def random_arguments(rng):
 @pytest.mark.parametrize(
     "seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 5))]
 )
+@pytest.mark.slow
 def test_random_models_round_trip(seed, tmp_path):
     data = catalogue.data("three_classes", seed).assign(weight=lambda frame: 1 + frame["id"] % 3)
     fit = jc.fit(data=data, subject="id", **random_arguments(np.random.default_rng(seed)))

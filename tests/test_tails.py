@@ -27,6 +27,7 @@ def log_tail(family, ceiling, eta, dispersion, hurdle):
     [("poisson", 60, False), ("poisson", 2, True), ("nbinom2", 15, True), ("nbinom1", 5, True)],
 )
 @pytest.mark.parametrize("dtype", [np.float64, SINGLE])
+@pytest.mark.slow
 def test_a_count_s_tail(family, ceiling, hurdle, dtype):
     """Under a hurdle, a vanishing mean or size leaves a log-series count, whose tail is long and likely."""
     dispersions = np.array(DISPERSIONS[family], float)[:, None]
