@@ -67,6 +67,7 @@ def test_no_bin_begins_beyond_a_limit():
 
 
 @each_model
+@pytest.mark.slow
 def test_it_is_saved_whole(name, tmp_path):
     fit = fitted(name)
     fit.save(tmp_path / "fit.json")

@@ -45,6 +45,7 @@ def test_the_grid_has_its_peak_and_its_curvature_at_the_fit(name):
 
 
 @each_case
+@pytest.mark.slow
 def test_the_true_values_are_recovered(name):
     fit, truth = fitted(name), CASES[name][1]
     for (_, klass, position), row in zip(fit.estimates.rows, fit.params.to_dict("records"), strict=True):
@@ -56,6 +57,7 @@ def test_the_true_values_are_recovered(name):
 
 
 @each_case
+@pytest.mark.slow
 def test_it_is_saved_and_loaded_whole(name, tmp_path):
     fit = fitted(name)
     fit.save(tmp_path / "fit.json")
@@ -159,6 +161,7 @@ def test_outcomes_with_their_own_classes_are_known_by_those_numbers():
 
 
 @each_case
+@pytest.mark.slow
 def test_the_table_of_a_fit_simulates_and_starts_it(name):
     fit, design = fitted(name), jc.make_design(20_000, 1, covariates={"arm": "bernoulli"})
     design = pd.concat([design, design.assign(time=1)], ignore_index=True)

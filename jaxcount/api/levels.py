@@ -43,7 +43,7 @@ def with_levels(request: Request, data: Any, rewrite: Rewrite) -> Request:
             f"The model groups rows by {', '.join(f'`{name}`' for name in levels)}. jaxcount fits persons "
             f"and one level above them. Enter the others as fixed effects, such as C({quoted(levels[0])})."
         )
-    _check_nested(ids, *levels, request.subject)
+    _check_nested(ids, levels[0], levels[1], request.subject)
     return replace(request, site=levels[0])
 
 

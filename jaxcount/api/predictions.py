@@ -235,7 +235,7 @@ class Predictions(Sites):
         places = self._site_labels.astype(str).get_indexer(labels.astype(str))
         if (places < 0).any():
             raise InputError(
-                f"{name} {show(labels[places.argmin()])} is not in the fitted data. For a new site, use "
+                f"{name} {show(labels[int(places.argmin())])} is not in the fitted data. For a new site, use "
                 'effects="average".'
             )
         return np.append(places, -1)[codes]

@@ -1,6 +1,7 @@
 """Persons in tiles, each of one site, so that the likelihood can have each site's own params."""
 
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -90,14 +91,17 @@ def make_tiled_chunks(
         each = []
         for panel, persons in calls_of(packed, dataset):
             data, weights = Resident(panel, device), panel.weight.ravel()
-            modes: Modes = tuple(np.zeros((block.dimension, room, persons.size)) for block in panel.blocks)  # type: ignore[misc]
+            modes: Any = tuple(np.zeros((block.dimension, room, persons.size)) for block in panel.blocks)
             shapes = tuple(leaf.shape for leaf in data.leaves)
             if shapes not in evaluators:
                 example = Request(0, np.zeros((len(persons), *params.origin.shape)), modes)
                 orders = (first_order_of_tiles, second_order_of_tiles)
                 evaluators[shapes] = [Evaluator(own, "usual", model, data, example, 0) for own in orders]
             members = np.maximum(persons.ravel() - first, -1)
-            each.append(Chunk(data, 0, members, weights, *evaluators[shapes], modes, len(persons)))  # type: ignore[call-arg]
+            first_evaluator, second_evaluator = evaluators[shapes]
+            each.append(
+                Chunk(data, 0, members, weights, first_evaluator, second_evaluator, modes, len(persons))
+            )
         workers = device.workers if len(samples) == 1 else 1
         found.append(Chunks(model, each, params, packed.constants[dataset], sample.rows, workers))
         first += sample.size

@@ -52,11 +52,7 @@ def boundary_count(smaller: Objective, larger: Objective) -> int:
         not grouped or np.array_equal(smaller.sample.person, larger.sample.person), "their persons differ"
     )
     if small.site:
-        one, other = smaller.sample.site, larger.sample.site
-        is_same = large.site and np.array_equal(
-            *(np.take(own, smaller.sample.person) for own in (one, other))
-        )
-        _require(bool(is_same), "their sites differ")
+        _require(bool(large.site) and _same_sites(smaller.sample, larger.sample), "their sites differ")
     sources, keys = larger.layout.restrictions.sources[0], _constraints_by_name(smaller)
     parts = [part for part in small.parts if role_of(part) != "trials"]
     for one, other in pairs:
@@ -108,6 +104,11 @@ def boundary_count(smaller: Objective, larger: Objective) -> int:
             "their random terms are not nested",
         )
     return len(at_edge)
+
+
+def _same_sites(*samples: Sample) -> bool:
+    one, other = (np.asarray(own.site)[own.person] for own in samples)
+    return np.array_equal(one, other)
 
 
 def _require(holds: bool | np.bool_, reason: str) -> None:

@@ -46,7 +46,7 @@ class Evidence:
         design = self.sample.designs[part]
         fixed = design.fixed @ self.values.coefficients[part].T
         if self.factors is not None:
-            site = np.take(self.sample.site, self.sample.person)
+            site = np.asarray(self.sample.site)[self.sample.person]
             of_sites = site_effects(self.model, self.values, self.factors)[0][site]
             fixed = fixed + (site_design(self.model, part, design) * of_sites).sum(axis=1, keepdims=True)
         if effects is None:

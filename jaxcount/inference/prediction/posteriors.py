@@ -270,7 +270,7 @@ def _by_person(
         for panel, tiles in calls_of(pack_tiles(layout, [sample], packing), 0):
             chunk, members = Resident(replace(panel, blocks=panel.blocks[blocks]), device), tiles.ravel()
             arguments = (
-                params[np.take(sample.site, tiles[:, 0])],
+                params[np.asarray(sample.site)[tiles[:, 0]]],
                 rules,
                 shared,
                 tuple(one[members].T for one in own),

@@ -103,7 +103,7 @@ def _person_columns(
     For the quantiles, it is taken as normal, on the scale of its intervals, given the class and the site.
     """
     person, scale, site = person[rows], target.scale(target.trials(designs)), persons.each[0].sample.site
-    shifted = persons.sites.at_each_node(designs, np.take(site, person)) if persons.sites else [designs]
+    shifted = persons.sites.at_each_node(designs, np.asarray(site)[person]) if persons.sites else [designs]
     found = (
         _given_site(target, *own, person, scale, level) for own in zip(persons.each, shifted, strict=True)
     )
