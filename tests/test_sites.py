@@ -344,6 +344,47 @@ def test_imputations_of_persons_in_sites_are_pooled():
     assert (pooled.params.df < 12).all()
 
 
+def test_a_persons_effect_is_averaged_over_what_is_unknown_of_their_site():
+    fit = fitted("clinics")
+    given = fit._fitted_posteriors
+    means, variances = np.array(
+        [[own.ravel() for own in one.effects(np.arange(240))] for one in given.each]
+    ).swapaxes(0, 1)
+    mean = (given.chances * means).sum(axis=0)
+    sd = np.sqrt((given.chances * (variances + (means - mean) ** 2)).sum(axis=0))
+    assert (
+        pytest.approx(np.array([mean, sd]), abs=1e-3) == fit.random_effects[["estimate", "sd"]].to_numpy().T
+    )
+
+
+@slow
+def test_a_study_shows_what_ignoring_the_sites_costs(tmp_path):
+    (tmp_path / "study.toml").write_text(
+        """
+        replications = 40
+        [design]
+        subjects = 200
+        times = 3
+        sites = 10
+        covariates.arm = { distribution = "bernoulli", by_site = true }
+        [truths.trial]
+        formula = "y ~ arm + (1 | site/id)"
+        [[truths.trial.classes]]
+        count = { Intercept = 1.0, arm = 0.3 }
+        random = { "sd(count:Intercept)" = 0.4 }
+        site = { "sd(count:Intercept)" = 0.6 }
+        [models]
+        sites = { formula = "y ~ arm + (1 | site/id)", classes = [1] }
+        cluster = { formula = "y ~ arm + (1 | id)", cluster = "site", classes = [1] }
+        neither = { formula = "y ~ arm + (1 | id)", classes = [1] }
+        """
+    )
+    study = jc.run_study(tmp_path / "study.toml", tmp_path / "study")
+    coverage = study.parameters.query("term == 'arm'").set_index("model").coverage
+    assert coverage["neither"] < 0.7
+    assert min(coverage["sites"], coverage["cluster"]) >= 0.85
+
+
 def test_simulation_draws_one_effect_for_each_site():
     design = jc.make_design(
         4000, 1, sites=200, covariates={"treated": {"distribution": "bernoulli", "by_site": True}}

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import fields, replace
 from typing import Any
 
@@ -35,15 +35,17 @@ def crossed_variants(
     }
 
 
-def model_series(base: Request, classes: Any, variants: Variants) -> dict[str, list[Request]]:
-    """By label, one model at each number of classes."""
+def model_series(
+    base: Request, classes: Any, variants: Variants, also: Collection[str] = ()
+) -> dict[str, list[Request]]:
+    """By label, one model at each number of classes. Variants may `also` set these arguments."""
     if not (
         isinstance(variants, Mapping) and variants and all(isinstance(v, Mapping) for v in variants.values())
     ):
         raise InputError('`variants` must look like {"Random intercepts": {"formula": "y ~ t + (1 | id)"}}.')
     series = {}
     for label, changes in variants.items():
-        if unknown := changes.keys() - _MODEL_ARGUMENTS:
+        if unknown := changes.keys() - {*_MODEL_ARGUMENTS, *also}:
             raise InputError(
                 f"Variant {label!r} sets `{min(unknown)}`. It may set {', '.join(sorted(_MODEL_ARGUMENTS))}."
             )

@@ -254,3 +254,5 @@ class StudyModel(_Model):
     common: str | list[str] | None = None
     fixed: dict[str, float | dict[int, float]] | None = None
     constraints: str | list[str] | None = None
+    cluster: str | None = None
+    strata: str | None = None

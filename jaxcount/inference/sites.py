@@ -1,20 +1,20 @@
 """What a fit concludes of its sites, and the variance at each level."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
 from jaxcount.estimation.placement import product_grid
-from jaxcount.estimation.sites import SiteIntegrals
+from jaxcount.estimation.site_integrals import SiteIntegrals
 from jaxcount.inference.estimates import Estimates
 from jaxcount.inference.prediction.targets import Designs, Quantity, Scale, ShiftedDesign
 from jaxcount.likelihood.means import effect_covariances, site_covariances
 from jaxcount.model.layout import Layout
 from jaxcount.model.samples import Sample
 from jaxcount.model.sites import site_design, site_effects, site_map
-from jaxcount.model.spec import Outcome
+from jaxcount.model.spec import Outcome, Values
 
 _NEGLIGIBLE = 1e-7
 
@@ -99,7 +99,7 @@ def variance_table(estimates: Estimates, sample: Sample, level: float) -> pd.Dat
     model, tables = estimates.model, []
     for outcome in model.outcomes:
         for part in outcome.predictors:
-            if len(levels := _variances(estimates, sample, outcome, part)) < 1:
+            if not (levels := _variances(estimates, sample, outcome, part)):
                 continue
             own = np.unique(model.own_classes(part), return_index=True)[1]
             total = Quantity(*(np.sum(each, axis=0) for each in zip(*levels.values(), strict=True)))
@@ -123,22 +123,18 @@ def _variances(estimates: Estimates, sample: Sample, outcome: Outcome, part: str
         return columns.T * weights @ columns / weights.sum()
 
     of_sites, of_persons = mean_square(site_design(model, part, design)), mean_square(effects)
-    reads = {}
+    reads: dict[str, Callable[[Values], np.ndarray]] = {}
     if of_sites.any():
         reads["site"] = lambda values: (site_covariances(values) * of_sites).sum(axis=(-2, -1))
     if of_persons.any():
         reads["person"] = lambda values: (effect_covariances(values) * of_persons).sum(axis=(-2, -1))
-    is_normal = outcome.family.is_normal or outcome.family.has_row_effect
-    if (
-        part == outcome.name
-        and is_normal
-        and outcome.has_one_dispersion
-        and (reads or not outcome.family.is_normal)
-    ):
+    has_own = outcome.family.has_row_effect or (outcome.family.is_normal and reads)
+    if part == outcome.name and has_own and outcome.has_one_dispersion:
         reads["person" if outcome.is_per_person else "row"] = lambda values: values.dispersion[part] ** 2
-    return {
-        name: Quantity(
-            read(estimates.values), estimates.slopes(lambda raw, read=read: read(estimates.slots.values(raw)))
-        )  # type: ignore[misc]
-        for name, read in reads.items()
-    }
+
+    def quantity(read: Callable[[Values], np.ndarray]) -> Quantity:
+        return Quantity(
+            read(estimates.values), estimates.slopes(lambda raw: read(estimates.slots.values(raw)))
+        )
+
+    return {name: quantity(read) for name, read in reads.items()}

@@ -16,6 +16,7 @@ from jaxcount.inference.bootstrap import bootstrap_test
 from jaxcount.inference.classes import class_shares, total_entropy
 from jaxcount.inference.estimates import make_estimates
 from jaxcount.inference.record import Record
+from jaxcount.inference.sandwich import Clusters
 from jaxcount.model.layout import make_layout
 from jaxcount.model.samples import Sample
 from jaxcount.study.conditions import Seeds, Settings, seeds
@@ -43,13 +44,14 @@ def run_batch(source: Source, settings: Settings, condition: int, batch: int, de
         # Whether the bootstrap has rejected every smaller model so far. After that its verdict is in.
         testing = [settings.blrt > 0] * len(replications)
         solved = _solve_series(source, label, replications, settings, device)
-        for example, outcomes in zip(examples, solved, strict=True):
+        for position, (example, outcomes) in enumerate(zip(examples, solved, strict=True)):
             for index, (one, (fewer, solution)) in enumerate(zip(replications, outcomes, strict=True)):
                 row: Row = {"replication": one.number, "model": label, "classes": example.model.classes}
                 if isinstance(solution, str):
                     fits.append(row | {"status": "failed", "reason": solution})
                     continue
-                results, parameters = _results(source, solution, one.draw.klass, settings)
+                clusters = one.draw.clusters[label][position] if one.draw.clusters else None
+                results, parameters = _results(source, solution, one.draw.klass, clusters, settings)
                 if fewer and settings.vlmr:
                     results["vlmr_p"] = vlmr_p_value(fewer, solution, solution.objective.sample.weights)
                 if fewer and testing[index]:
@@ -94,7 +96,7 @@ def _solve_series(
 
 
 def _results(
-    source: Source, solution: Solution, klass: np.ndarray, settings: Settings
+    source: Source, solution: Solution, klass: np.ndarray, clusters: Clusters | None, settings: Settings
 ) -> tuple[Row, list[Row]]:
     sample, summit = solution.objective.sample, solution.summit
     posterior, truth = summit.point.posterior, source.truth
@@ -104,6 +106,7 @@ def _results(
         summit,
         sample.weights if settings.se == "sandwich" else None,
         0 if order is None else int(order[reference_class(truth)]),
+        clusters,
     )
     record = Record(
         estimates=estimates,

@@ -18,6 +18,7 @@ from jaxcount.api.values import classes_given
 from jaxcount.data.rows import Rows
 from jaxcount.data.synthetic import make_design
 from jaxcount.errors import InputError
+from jaxcount.inference.sandwich import Clusters
 from jaxcount.likelihood.simulation import draw_outcomes, with_outcomes
 from jaxcount.model.restrictions import Restrictions
 from jaxcount.model.samples import Sample, take_persons
@@ -51,6 +52,8 @@ class Draw:
     klass: np.ndarray
     # As in `Series`: the data coded for each model, or why they cannot be.
     samples: Mapping[str, Sequence[Sample | str]]
+    # Likewise, for those with `cluster` or `strata`.
+    clusters: Mapping[str, Sequence[Clusters | None]] | None = None
 
 
 class Source(Protocol):
@@ -81,7 +84,7 @@ class Simulated:
         shared = {"subject": subject, "time": self._design.get("time", "time")}
         classes = classes_given(params, further_classes(truth.get("joint")))
         self._generating = Request(**truth, **shared, classes=classes)
-        self._requests = model_series(Request("", **shared), None, models)
+        self._requests = model_series(Request("", **shared), None, models, also=("cluster", "strata"))
         # Replication 0 is never fitted. It names the columns and scales the parameters for all others.
         example = seeds(seed, condition.labels["condition"], 0)
         self._model = self._unobserved(example).model
@@ -100,9 +103,9 @@ class Simulated:
             rows, klass = self._rows(seeds)
         except InputError as error:
             return Draw(np.zeros(0), {label: [str(error)] * len(own) for label, own in self.series.items()})
-        coded: dict[tuple[str, bool], Sample | str] = {}
+        coded: dict[tuple[str, bool], Prepared | str] = {}
 
-        def sample(example: Prepared) -> Sample | str:
+        def prepared(example: Prepared) -> Prepared | str:
             # Neither the number of classes nor the constraints change how data are coded.
             form = (
                 repr(replace(example.request, classes=None, fixed=None, constraints=())),
@@ -112,7 +115,18 @@ class Simulated:
                 coded[form] = _code(example, rows)
             return coded[form]
 
-        return Draw(klass, {label: list(map(sample, own)) for label, own in self.series.items()})
+        each = {label: list(map(prepared, own)) for label, own in self.series.items()}
+        return Draw(
+            klass,
+            {
+                label: [one if isinstance(one, str) else one.sample for one in own]
+                for label, own in each.items()
+            },
+            {
+                label: [None if isinstance(one, str) else one.clusters for one in own]
+                for label, own in each.items()
+            },
+        )
 
     def _unobserved(self, seeds: Seeds) -> Prepared:
         arguments: dict[str, Any] = {"seed": seeds.design} | self._design
@@ -136,13 +150,13 @@ def _outcome_name(model: Model, part: str) -> str:
     return formula.outcome_column
 
 
-def _code(example: Prepared, rows: Rows) -> Sample | str:
+def _code(example: Prepared, rows: Rows) -> Prepared | str:
     try:
         prepared = prepare_rows(example.request, rows)
         _check_columns(prepared.model, example.model)
     except InputError as error:
         return str(error)
-    return prepared.sample
+    return prepared
 
 
 def _check_columns(model: Model, example: Model) -> None:

@@ -80,8 +80,8 @@ def new_sample(
         site = sites_of(rows, model.site)[0] if counts or distal else np.zeros(sample.size, int)
         if (site < 0).any():
             raise InputError(
-                f"`{model.site}` is missing for {rows.subject} {show(rows.subjects[int(site.argmin())])}. Fill it "
-                "in; for a person from an unknown site, use a value that nobody else has."
+                f"`{model.site}` is missing for {rows.subject} {show(rows.subjects[int(site.argmin())])}. "
+                "Fill it in; for a person from an unknown site, use a value that nobody else has."
             )
         sample = replace(sample, site=site)
     for part in {*PER_PERSON} & {*parts}:
