@@ -120,8 +120,8 @@ def _person_columns(
     if target.kind == "positive_mean":
         # It is given a positive count, which says something of the class.
         shares = shares * terms[1]
-    flat = [own.reshape(estimate.size, -1) for own in (shares, centre, sd)]
-    limits = (_mixture_quantile(*flat, tail) for tail in ((1 - level) / 2, (1 + level) / 2))  # type: ignore[call-arg]
+    shares, centre, sd = (own.reshape(estimate.size, -1) for own in (shares, centre, sd))
+    limits = (_mixture_quantile(shares, centre, sd, tail) for tail in ((1 - level) / 2, (1 + level) / 2))
     return scale.columns(estimate, *(own.reshape(estimate.shape) for own in limits))
 
 
