@@ -82,6 +82,7 @@ def test_the_time_of_read_serves():
 
 
 @pytest.mark.parametrize("name", ["lagged", "latent", "latent classes"])
+@pytest.mark.slow
 def test_retention_is_that_of_a_large_simulation(name):
     fit, persons = fitted(name), data(name).drop_duplicates("id")
     # Those who came late could not leave early.

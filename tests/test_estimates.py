@@ -102,6 +102,7 @@ def test_the_catalogue(name):
 
 
 @pytest.mark.parametrize("name", ["intercept", "slopes", "nbinom2", "lognormal", "hurdle"])
+@pytest.mark.slow
 def test_laplace_fits(name):
     fit = jc.fit(data=data(name), nodes=1, **arguments(name))
     assert fit.nodes == 1
@@ -242,6 +243,7 @@ def test_never_users_with_listed_formulas_and_constraints():
         ("hurdle", {"random:sd(nonzero:Intercept)": 0.0}),
     ],
 )
+@pytest.mark.slow
 def test_fixed_values(name, fixed):
     fit = jc.fit(data=data(name), fixed=fixed, **arguments(name))
     table = fit.params

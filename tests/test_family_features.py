@@ -61,6 +61,7 @@ def test_the_true_model_passes_its_diagnostics(name):
         assert not (fit.count_tests()["p_value"] < 0.001).any()
 
 
+@pytest.mark.slow
 def test_no_bin_begins_beyond_a_limit():
     assert fitted("top-coded").expected_frequencies()["from"].max() == 8
     assert fitted("censored").expected_frequencies()["from"].max() == 5

@@ -117,6 +117,7 @@ def test_independent_outcomes_are_their_own_fits():
         assert_frame_equal(together.outcome(name).predict(), fit.predict(), rtol=2e-3, atol=1e-3)
 
 
+@pytest.mark.slow
 def test_the_order_of_the_outcomes_does_not_matter():
     swapped = jc.fit(
         "z ~ time + (1 | id)",
@@ -176,6 +177,7 @@ def test_the_table_of_a_fit_simulates_and_starts_it(name):
     assert again.loglik == pytest.approx(fit.loglik, abs=0.01)
 
 
+@pytest.mark.slow
 def test_a_part_alone_is_common_in_every_outcome():
     options = {"classes": 2, "starts": 20, **arguments("shared")}
     common = jc.fit(data=data("shared"), common="dispersion", **options)
@@ -183,6 +185,7 @@ def test_a_part_alone_is_common_in_every_outcome():
     assert jc.lr_test(common, fitted("shared")).df == 2
 
 
+@pytest.mark.slow
 def test_a_correlation_between_outcomes_is_tested():
     apart = jc.fit(data=data("parallel"), **arguments("parallel") | {"correlated": False})
     test = jc.lr_test(apart, fitted("parallel"))

@@ -343,6 +343,7 @@ def test_a_gaussian_table_of_three_anchors_changes_nothing():
     [("poisson", ""), ("nbinom2", "", "hurdle"), pytest.param(("poisson", ONE), marks=slow)],
     ids=label,
 )
+@pytest.mark.slow
 def test_reductions_keep_the_derivatives(case, monkeypatch):
     monkeypatch.setattr(chunks, "_FEW_ROWS", 0)
     engine, _, truth = repeated_rows(case)
@@ -372,6 +373,7 @@ def test_buckets_and_chunks_change_nothing():
 
 
 @pytest.mark.parametrize("case", [("poisson", ONE), ("poisson", SLOPE, "hurdle", ONE, True)], ids=label)
+@pytest.mark.slow
 def test_every_person_of_a_large_odd_sample(case):
     """Copies of a few persons, so that one wrong entry among 16,395 shows."""
     small, brute, truth = problem(*case)

@@ -82,6 +82,7 @@ def test_the_origin_and_unit_of_time(origin, unit):
 
 
 @pytest.mark.parametrize("name", ["slopes", "hurdle", "three_classes", "growth_mixture"])
+@pytest.mark.slow
 def test_shuffled_rows_renamed_ids_and_a_duplicated_index(name):
     frame = data(name).sample(frac=1, random_state=0)
     names = {i: f"p{i * 37 % 163}" for i in range(1, 161)}
