@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy.special import stdtrit
 
 from jaxcount.inference import rubin, wald
 from jaxcount.inference.estimates import Estimates, from_scale, scale_slope, to_scale, wald_scale
 from jaxcount.inference.prediction.targets import Quantity, Scale
+from jaxcount.inference.reference import critical_value
 
 Tables = Sequence[pd.DataFrame]
 
@@ -64,7 +64,7 @@ class Pool:
             errors = _stacked(tables, "std_error") * slope
         else:
             low = _forward(scale, _stacked(tables, "ci_low"))[0]
-            errors = (linked - low) / stdtrit(self.complete_df, (1 + level) / 2)
+            errors = (linked - low) / critical_value(level, self.complete_df)
         pooled = rubin.pool(linked, errors, self.complete_df)
         estimate = scale.back(pooled.estimate)
         columns = scale.columns(estimate, *pooled.limits(level))

@@ -4,7 +4,9 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import fdtrc, stdtr, stdtrit
+from scipy.special import fdtrc
+
+from jaxcount.inference.reference import critical_value, two_sided_tail
 
 # Stands for the normal and chi-square limits of t and F.
 _MANY_DEGREES = 1e10
@@ -18,13 +20,13 @@ class Pooled(NamedTuple):
     fmi: np.ndarray
 
     def limits(self, level: float) -> tuple[np.ndarray, np.ndarray]:
-        margin = stdtrit(self.df, (1 + level) / 2) * self.error
+        margin = critical_value(level, self.df) * self.error
         return self.estimate - margin, self.estimate + margin
 
     def test(self) -> dict[str, np.ndarray]:
         """Against zero. A constant, whose error is zero, has no test."""
         z = self.estimate / np.where(self.error > 0, self.error, np.nan)
-        return {"z": z, "p_value": 2 * stdtr(self.df, -np.abs(z))}
+        return {"z": z, "p_value": two_sided_tail(z, self.df)}
 
 
 class JointTest(NamedTuple):

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy.special import fdtrc, stdtrit
+from scipy.special import fdtrc
 
 from jaxcount.inference import rubin
 from jaxcount.inference.complex_steps import slopes_along
-from jaxcount.inference.reference import joint_tail, two_sided_tail
+from jaxcount.inference.reference import critical_value, joint_tail, two_sided_tail
 from jaxcount.inference.stepwise.methods import METHODS, Estimate
 from jaxcount.model.links import Link
 
@@ -96,7 +96,7 @@ class Quantities:
             error = np.sqrt(np.where(variance > 0, variance, np.nan))
             degrees = np.minimum(self._degrees(self._between.diagonal() / variance), self.estimate.df)
             centre, z = self.values, self.values / error
-            low, high = centre + np.outer([-1, 1], stdtrit(degrees, 0.975) * error)
+            low, high = centre + np.outer([-1, 1], critical_value(0.95, degrees) * error)
             if back:
                 error = error * slopes_along(back, centre, np.ones(()))
                 centre, low, high, z = back(centre), back(low), back(high), np.full_like(z, np.nan)
